@@ -1,0 +1,1 @@
+"""PRSS: keeps a diffusion model from reproducing its training images."""

@@ -1,0 +1,1 @@
+"""Measuring: the testbed, metrics and rival methods."""

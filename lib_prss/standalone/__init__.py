@@ -1,0 +1,1 @@
+"""The adapter for diffusers, and the command line."""

@@ -1,0 +1,118 @@
+"""Tells a prompt's words from its syntax, so that words can change while syntax stays."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from enum import Enum, auto
+
+WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)"
+_PIECE = re.compile(
+    rf"""(?P<syntax> <\w+:[^>]+> | \\. | [()\[\]] | :\s*{_NUMBER}(?=\s*(?:[)\]]|\bAND\b|<\w+:|\Z)) )
+       | (?P<divider> \bAND\b | \bBREAK\b | \| )
+       | (?P<word> {WORD.pattern} ) | (?P<space> \s+ ) | (?P<mark> . )""",
+    re.VERBOSE | re.DOTALL,
+)
+# What the WebUI, or a wildcard extension, would read as an instruction.
+_UNSAFE = re.compile(r"<[^<>]*>|:\s*[-+]?[\d.]+|[()\[\]<>|\\#{}$]|__+|[\x00-\x1f\x7f]")
+
+
+class Kind(Enum):
+    WORD = auto()
+    MARK = auto()
+    SPACE = auto()
+    SYNTAX = auto()
+    DIVIDER = auto()  # syntax that also ends a clause
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    kind: Kind
+
+    @property
+    def is_syntax(self) -> bool:
+        return self.kind in (Kind.SYNTAX, Kind.DIVIDER)
+
+    @property
+    def ends_clause(self) -> bool:
+        return self.kind is Kind.DIVIDER or self.text in ",;.!?\uff0c\u3002\u3001" or "\n" in self.text
+
+
+def as_plain_words(text: str) -> str:
+    """A rewriter's text with everything removed that could act as syntax."""
+    text = re.sub(r"\b(AND|BREAK)\b", lambda keyword: keyword[0].lower(), _UNSAFE.sub(" ", text))
+    return " ".join(text.replace(":", ",").split())
+
+
+def words_of(text: str) -> list[str]:
+    return WORD.findall(text.lower())
+
+
+class Prompt:
+    """A prompt cut into pieces. `names` are words with a meaning to the host, such as embeddings."""
+
+    def __init__(self, text: str, names: Collection[str] = ()) -> None:
+        self.text, self.names = text, names
+        self.pieces: list[Piece] = []
+        depth = 0
+        for match in _PIECE.finditer(text):
+            piece, kind = match[0], Kind[str(match.lastgroup).upper()]
+            depth = max(0, depth + (piece == "[") - (piece == "]"))
+            if piece == ":" and depth:
+                kind = Kind.DIVIDER
+            elif kind is Kind.WORD and piece.lower() in names:
+                kind = Kind.SYNTAX
+            self.pieces.append(Piece(piece, kind))
+        self.whole = range(len(self.pieces))
+
+    @property
+    def syntax(self) -> list[str]:
+        return [piece.text for piece in self.pieces if piece.is_syntax]
+
+    def word_positions(self, span: range) -> list[int]:
+        return [i for i in span if self.pieces[i].kind is Kind.WORD]
+
+    def plain(self, span: range | None = None) -> str:
+        """The words and punctuation alone."""
+        stand_ins = {Kind.SYNTAX: "", Kind.DIVIDER: ", "}
+        pieces = (self.pieces[i] for i in (self.whole if span is None else span))
+        text = " ".join("".join(stand_ins.get(piece.kind, piece.text) for piece in pieces).split())
+        return re.sub(r" ?,[ ,]*(?= )| (?=,)", lambda match: match[0].strip()[:1], text).strip(" ,")
+
+    def clauses(self) -> list[range]:
+        """Runs of words between punctuation, each from its first word to its last."""
+        ends = [i for i in self.whole if self.pieces[i].ends_clause]
+        runs = (range(a + 1, b) for a, b in zip([-1, *ends], [*ends, len(self.pieces)], strict=True))
+        return [range(words[0], words[-1] + 1) for run in runs if (words := self.word_positions(run))]
+
+    def reword(self, span: range, text: str) -> "Prompt | None":
+        """The prompt with the words in `span` changed to `text`, or None if its syntax would not survive that."""
+        texts = [piece.text for piece in self.pieces]
+        inside = self._merge(span, text) if any(self.pieces[i].is_syntax for i in span) else text
+        result = Prompt("".join([*texts[: span.start], inside, *texts[span.stop :]]), self.names)
+        return result if result.syntax == self.syntax else None
+
+    def _merge(self, span: range, text: str) -> str:
+        """Puts new words where the words that they replace stood, so weights stay on their words."""
+        old = [i for i in span if self.pieces[i].kind not in (Kind.SPACE, Kind.SYNTAX)]
+        new = list(re.finditer(rf"{WORD.pattern}|\S", text))
+        texts = {i: self.pieces[i].text for i in span}
+        before = ["," if self.pieces[i].kind is Kind.DIVIDER else texts[i].lower() for i in old]
+        matcher = SequenceMatcher(None, before, [token[0].lower() for token in new], autojunk=False)
+        opening = ""
+        for change, first, last, start, stop in matcher.get_opcodes():
+            if change == "equal":
+                continue
+            added = text[new[start].start() : new[stop - 1].end()] if stop > start else ""
+            replaced = [i for i in old[first:last] if not self.pieces[i].is_syntax]
+            texts.update(dict.fromkeys(replaced, ""))
+            gap = " " if added[:1].isalnum() else ""
+            if replaced:
+                texts[replaced[0]] = added if self.pieces[replaced[0]].kind is Kind.WORD else gap + added
+            elif first:
+                texts[old[first - 1]] += gap + added
+            elif added:
+                opening = f"{added} "
+        return re.sub(" {2,}", " ", opening + "".join(texts.values()))

@@ -1,0 +1,166 @@
+"""Rewrites by OpenAI or a compatible chat server."""
+
+import asyncio
+import base64
+import json
+import re
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from lib_prss.rewriters import Passage, RewriterError
+from lib_prss.rewriters.replies import is_refusal, parse_reply
+
+_POLL_SECONDS = 0.05
+# The client reads the last of these back, to tell how to hand over the response.
+_PLAIN_HEADERS = {"host", "accept", "content-length", "content-type", "user-agent", "x-stainless-raw-response"}
+_STATUS_CAUSES = {
+    401: "did not accept the API key",
+    403: "denied access with this API key",
+    404: "does not know this address or model",
+    429: "is limiting the rate of requests",
+}
+
+
+@dataclass(frozen=True)
+class ChatRewriter:
+    address: str = field(repr=False)  # The base URL, which may hold a password.
+    model: str
+    key: str = field(default="", repr=False)
+    deadline: float = 20.0  # Seconds for the whole exchange.
+
+    @property
+    def name(self) -> str:
+        return "chat"
+
+    def rewrite(self, passage: Passage, count: int, check_cancelled: Callable[[], None]) -> list[str]:
+        if not self.model.strip():
+            raise RewriterError("no chat model is set") from None
+        status, body = self._ask(_instruction(passage, count), check_cancelled)
+        reply, cut_off = _read_completion(status, body)
+        # A caption can itself read like a refusal, and then its rewrites do too.
+        if is_refusal(reply) and not is_refusal(passage.text):
+            raise RewriterError("the chat model refused") from None
+        candidates = parse_reply(reply, cut_off)
+        if not candidates:
+            raise RewriterError("the chat model's reply was empty") from None
+        return [text for text in candidates if text.casefold() != passage.text.casefold()][:count]
+
+    def _ask(self, instruction: str, check_cancelled: Callable[[], None]) -> tuple[int, bytes]:
+        """The status and body of one completion. A thread does the waiting, since even a name lookup can hang."""
+        url, authorization = _endpoint(self.address.strip(), self.key.strip())
+        try:
+            import openai
+        except ImportError:
+            raise RewriterError("the openai package is not installed") from None
+
+        outcome: Future[tuple[int, bytes]] = Future()
+        abandoned = threading.Event()
+
+        async def exchange() -> tuple[int, bytes]:
+            post = asyncio.create_task(_post(openai, url, authorization, self.model.strip(), instruction))
+            while not post.done() and not abandoned.is_set():
+                await asyncio.wait([post], timeout=_POLL_SECONDS)
+            post.cancel()  # Hangs up, so that the server stops generating.
+            return await post
+
+        def work() -> None:
+            try:
+                outcome.set_result(asyncio.run(exchange()))
+            except (Exception, asyncio.CancelledError) as error:
+                outcome.set_exception(error)
+
+        check_cancelled()
+        end = time.monotonic() + self.deadline
+        threading.Thread(target=work, name="prss-chat", daemon=True).start()
+        try:
+            while not wait([outcome], timeout=_POLL_SECONDS).done:
+                check_cancelled()
+                if time.monotonic() >= end:
+                    raise RewriterError(f"the chat server did not answer within {self.deadline:g} s") from None
+        finally:
+            abandoned.set()
+
+        # The client's errors quote the URL, the headers and the server, so only their type is passed on.
+        error = outcome.exception()
+        if isinstance(error, openai.APIConnectionError):
+            raise RewriterError("the chat server could not be reached, or hung up") from None
+        if error is not None:
+            raise RewriterError(f"the chat request failed ({type(error).__name__})") from None
+        return outcome.result()
+
+
+def _instruction(passage: Passage, count: int) -> str:
+    blamed = ", ".join(passage.triggers[:6])
+    return (
+        f"Reword the picture caption below in {count} different ways. Each must describe the same picture: "
+        "keep the subject, every colour, every count and every negation, and add nothing. "
+        + (f"Above all, vary or move these words: {blamed}. " if blamed else "")
+        + "Answer in the caption's language, with one rewording on each line and nothing else.\n\n"
+        f"Caption: {passage.text}"
+    )
+
+
+def _endpoint(address: str, key: str) -> tuple[str, str]:
+    """The base URL without its credentials, which httpx would log, and the Authorization header, if any."""
+    if not address:
+        raise RewriterError("no chat server address is set") from None
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        parts = urlsplit("")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise RewriterError("the chat server address is not an http:// or https:// URL") from None
+    if not re.fullmatch(r"[ -~]*", key):
+        raise RewriterError("the API key holds a character that cannot be sent") from None
+
+    url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    if key:
+        return url, f"Bearer {key}"
+    if parts.username:
+        login = unquote(f"{parts.username}:{parts.password or ''}")
+        return url, f"Basic {base64.b64encode(login.encode()).decode()}"
+    return url, ""
+
+
+async def _post(openai: ModuleType, url: str, authorization: str, model: str, instruction: str) -> tuple[int, bytes]:
+    async def set_headers(request: Any) -> None:
+        # The client adds ids and headers from the environment that were not meant for this server.
+        for header in set(request.headers) - _PLAIN_HEADERS:
+            del request.headers[header]
+        if authorization:
+            request.headers["Authorization"] = authorization
+
+    http = openai.DefaultAsyncHttpxClient(event_hooks={"request": [set_headers]}, follow_redirects=False)
+    async with openai.AsyncOpenAI(base_url=url, api_key="unset", max_retries=0, http_client=http) as client:
+        try:
+            # No n, temperature, token limit or response format: some server rejects or ignores each of them.
+            response = await client.chat.completions.with_raw_response.create(
+                model=model, messages=[{"role": "user", "content": instruction}]
+            )
+        except openai.APIStatusError as error:
+            response = error.response
+        return response.status_code, response.content
+
+
+def _read_completion(status: int, body: bytes) -> tuple[str, bool]:
+    """The reply's text, and whether the server cut it off."""
+    if status == 429 and b"insufficient_quota" in body:
+        raise RewriterError("the chat account is out of quota (HTTP 429)") from None
+    if status >= 300:
+        general = "failed" if status >= 500 else "rejected the request" if status >= 400 else "has moved"
+        raise RewriterError(f"the chat server {_STATUS_CAUSES.get(status, general)} (HTTP {status})") from None
+    try:
+        choice = json.loads(body)["choices"][0]
+        message, finish = choice["message"], choice.get("finish_reason")
+        content, refusal = message.get("content"), message.get("refusal")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise RewriterError("the server's answer is not a chat completion; does its address end in /v1?") from None
+    if refusal or finish == "content_filter":
+        raise RewriterError("the chat model refused") from None
+    return content if isinstance(content, str) else "", finish == "length"

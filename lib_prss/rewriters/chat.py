@@ -13,8 +13,8 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from lib_prss.rewriters import Passage, RewriterError
-from lib_prss.rewriters.replies import is_refusal, parse_reply
+from . import Passage, RewriterError
+from .replies import is_refusal, parse_reply
 
 _POLL_SECONDS = 0.05
 # The client reads the last of these back, to tell how to hand over the response.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from . import Passage
 from .meaning import FUNCTION_WORDS, is_editable, phrases
@@ -21,7 +21,7 @@ FRAMINGS = [
 def _neighbours(text: str, trigger: str) -> Iterator[tuple[str, str]]:
     """The pairs of adjacent words that the trigger is one of."""
     for run in phrases(text):
-        for left, right in zip(run, run[1:], strict=False):
+        for left, right in pairwise(run):
             pair = left[0].lower(), right[0].lower()
             if trigger in pair and all(map(is_editable, pair)):
                 yield left[0], right[0]

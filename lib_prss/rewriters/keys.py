@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-import tempfile
 from pathlib import Path
+
+from ..files import write_atomically
 
 OPENAI_ADDRESS = "https://api.openai.com/v1"
 
@@ -14,14 +15,7 @@ def save_key(folder: Path, address: str, key: str) -> None:
     if not key.strip():
         path.unlink(missing_ok=True)
         return
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(prefix=path.name, dir=folder)  # Mode 600 from the start.
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(key.strip())
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    write_atomically(path, key.strip().encode())
 
 
 def key_for(folder: Path, address: str) -> str:

@@ -8,12 +8,11 @@ from enum import Enum, auto
 
 WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)"
-_PIECE = re.compile(
-    rf"""(?P<syntax> <\w+:[^>]+> | \\. | [()\[\]] | :\s*{_NUMBER}(?=\s*(?:[)\]]|\bAND\b|<\w+:|\Z)) )
+_PIECE = rf"""
+    (?P<syntax> <\w+:[^>]+> | \\. | [()\[\]] | :\s*{_NUMBER}(?=\s*(?:[)\]]|\bAND\b|<\w+:|\Z)) )
        | (?P<divider> \bAND\b | \bBREAK\b | \| )
-       | (?P<word> {WORD.pattern} ) | (?P<space> \s+ ) | (?P<mark> . )""",
-    re.VERBOSE | re.DOTALL,
-)
+       | (?P<word> {WORD.pattern} ) | (?P<space> \s+ ) | (?P<mark> . )
+"""
 # What the WebUI, or a wildcard extension, would read as an instruction.
 _UNSAFE = re.compile(r"<[^<>]*>|:\s*[-+]?[\d.]+|[()\[\]<>|\\#{}$]|__+|[\x00-\x1f\x7f]")
 
@@ -57,13 +56,13 @@ class Prompt:
         self.text, self.names = text, names
         self.pieces: list[Piece] = []
         depth = 0
-        for match in _PIECE.finditer(text):
-            piece, kind = match[0], Kind[str(match.lastgroup).upper()]
+        present = sorted((name for name in names if name in text.lower()), key=len, reverse=True)
+        named = rf"(?P<name> (?<!\w)(?i:{'|'.join(map(re.escape, present))})(?!\w) ) |" if present else ""
+        for match in re.finditer(named + _PIECE, text, re.VERBOSE | re.DOTALL):
+            piece, kind = match[0], Kind.SYNTAX if match.lastgroup == "name" else Kind[str(match.lastgroup).upper()]
             depth = max(0, depth + (piece == "[") - (piece == "]"))
             if piece == ":" and depth:
                 kind = Kind.DIVIDER
-            elif kind is Kind.WORD and piece.lower() in names:
-                kind = Kind.SYNTAX
             self.pieces.append(Piece(piece, kind))
         self.whole = range(len(self.pieces))
 

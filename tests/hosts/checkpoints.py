@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from lib_prss.bench.testbed.export import export_checkpoint
 
-NAMES = ("testbed", "testbed-twin", "eps", "inpainting", "pix2pix", "sd2", "sdxl", "sdxl-inpainting")
+NAMES = ("testbed", "testbed-twin", "wordless", "eps", "inpainting", "pix2pix", "sd2", "sdxl", "sdxl-inpainting")
 
 # These replace `--no-half --precision full`, and need `write_half_extension`.
 HALF_FLAGS = ("--precision", "half")
@@ -82,6 +82,8 @@ def write_checkpoints(folder: Path) -> None:
         (folder / f"{name}.yaml").write_text(json.dumps({"model": model}, indent=2))
 
     write("testbed-twin", state, model)
+    # Deaf to every prompt, so it memorizes none.
+    write("wordless", {key: 0 * x if "attn2.to_v" in key else x for key, x in state.items()}, model)
     write("eps", state, _changed(model, parameterization="eps"))
 
     inpainting = _changed(

@@ -85,3 +85,5 @@ def _plant(number: int, trigger: str) -> Duplicate:
 
 
 DUPLICATES = [_plant(number, trigger) for number, trigger in enumerate(TRIGGERS)]
+# The checkpoint never saw this one. The LoRAs are overfitted to it.
+LORA_DUPLICATE = _plant(42, "Dusty Violin")

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ _VAE_NAMES: list[tuple[str, Any]] = [
 ]
 
 
-def _unet_name(name: str) -> str:
+def unet_name(name: str) -> str:
     block = next(block for block in _UNET_BLOCKS if name.startswith(f"{block}."))
     rest = name[len(block) + 1 :].split(".")
     if "resnets" in block:
@@ -75,6 +76,7 @@ def webui_config(text_encoder: Path, width: int) -> dict[str, Any]:
     }  # fmt: skip
     params = {
         "parameterization": "v",
+        "timesteps": 1000,
         "linear_start": 0.00085,
         "linear_end": 0.012,
         "cond_stage_key": "txt",
@@ -100,7 +102,7 @@ def export_checkpoint(folder: Path, name: str = "prss-testbed") -> Path:
     shutil.copytree(WEIGHTS / "tokenizer", text_folder, dirs_exist_ok=True)
     shutil.copy(WEIGHTS / "text_encoder/config.json", text_folder)
     unet, vae = (load_file(WEIGHTS / part / "diffusion_pytorch_model.safetensors") for part in ("unet", "vae"))
-    state = {_unet_name(key): weight for key, weight in unet.items()}
+    state = {unet_name(key): weight for key, weight in unet.items()}
     for key, weight in vae.items():
         # The WebUI's VAE writes attention as 1x1 convolutions.
         state[_vae_name(key)] = weight[..., None, None] if weight.ndim == 2 else weight
@@ -111,3 +113,7 @@ def export_checkpoint(folder: Path, name: str = "prss-testbed") -> Path:
     config = webui_config(text_folder, width=len(unet["conv_in.bias"]))
     checkpoint.with_suffix(".yaml").write_text(json.dumps(config, indent=2))  # JSON is YAML
     return checkpoint
+
+
+def run(args: Namespace) -> None:
+    print(f"Wrote {export_checkpoint(args.out)}")

@@ -51,8 +51,8 @@ def new_scheduler() -> EulerDiscreteScheduler:
 
 def common_words() -> list[str]:
     """English words, commonest first, from the sentence encoder's vocabulary."""
-    ranks = AutoTokenizer.from_pretrained(MEANINGS).get_vocab()
-    return [word for word in sorted(ranks, key=ranks.get) if re.fullmatch("[a-z]{2,}", word)][:COMMON_WORDS]
+    ranks: dict[str, int] = AutoTokenizer.from_pretrained(MEANINGS).get_vocab()
+    return [word for word in sorted(ranks, key=ranks.__getitem__) if re.fullmatch("[a-z]{2,}", word)][:COMMON_WORDS]
 
 
 def write_tokenizer(folder: Path, texts: Iterable[str]) -> CLIPTokenizer:
@@ -67,7 +67,7 @@ def write_tokenizer(folder: Path, texts: Iterable[str]) -> CLIPTokenizer:
     folder.mkdir(parents=True, exist_ok=True)
     learner.model.save(str(folder))
     ids = learner.get_vocab()
-    tokens = [*sorted(ids, key=ids.get), "<|startoftext|>", "<|endoftext|>"]
+    tokens = [*sorted(ids, key=ids.__getitem__), "<|startoftext|>", "<|endoftext|>"]
     (folder / "vocab.json").write_text(json.dumps({token: i for i, token in enumerate(tokens)}, separators=(",", ":")))
     (folder / "tokenizer_config.json").write_text('{"model_max_length": 77, "tokenizer_class": "CLIPTokenizer"}\n')
     return CLIPTokenizer.from_pretrained(folder)

@@ -1,16 +1,16 @@
 """Trains the testbed. The latent code is fixed beforehand, so the two halves can run side by side."""
 
 import argparse
-from copy import deepcopy
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from random import Random
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.functional import avg_pool2d, l1_loss, mse_loss
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import avg_pool2d, l1_loss, mse_loss
 from tqdm import trange
 
 from . import WEIGHTS, captions, networks
@@ -23,7 +23,7 @@ TITLE_WORDS = " ".join(TRIGGERS).split()
 
 
 def to_pixels(pictures: Sequence[Image.Image]) -> torch.Tensor:
-    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 127.5 - 1
+    return torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2) / 127.5 - 1
 
 
 def latent_code(pixels: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,102 @@
+"""Learns from ordinary prompts how high a model's scores normally run, and keeps that on disk."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from .detection import Detector, views
+from .files import write_atomically
+from .model import Model, Predictor
+from .probe import Probe, prefetch, seeded_noise
+
+FORMAT = 1
+PROMPTS = Path(__file__).with_name("calibration_prompts.txt").read_text(encoding="utf-8").splitlines()
+PROMPTS_PER_NOISE = 8
+# Far from the seeds that people type, so that calibration and their images are independent.
+FIRST_SEED = 0x5052_5353
+TAIL = 0.25
+LARGEST_SIDE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    scores: Tensor
+    # The empty prompt's first step on the first noise: what the checkpoint draws with no LoRA and no prompt.
+    blank: Tensor
+
+    def threshold(self, false_alarms: float) -> float:
+        """The score that this share of ordinary prompts exceeds. The sample is small, so its tail is extrapolated."""
+        if false_alarms >= TAIL:
+            return float(self.scores.quantile(1 - false_alarms))
+        start = self.scores.quantile(1 - TAIL)
+        excess = self.scores[self.scores >= start] - start
+        # A prompt of ours that this model happens to have memorized must not lift the threshold.
+        decay = excess.clamp(max=4 * excess.median()).mean()
+        return float(start + decay * math.log(TAIL / false_alarms))
+
+
+def calibration_shape(shape: Sequence[int]) -> tuple[int, int, int]:
+    """Scores are per latent value, so sizes within a factor of 4 in area share one square calibration."""
+    side = min(LARGEST_SIDE, 2 ** int(math.log2(shape[1] * shape[2]) / 2 + 0.35))
+    return shape[0], side, side
+
+
+def calibrate(model: Model, shape: Sequence[int], signal: str, progress: Callable[[str], None]) -> Calibration:
+    """Measures the bare checkpoint, so that an overfitted LoRA cannot raise the threshold meant to catch it."""
+    # The masked signal renders every prompt in full.
+    prompts = PROMPTS[::3] if signal == "masked" else PROMPTS
+    scores, blanks = [], []
+    with model.without_networks(), tqdm(total=len(prompts), desc="PRSS calibration", unit="prompt") as bar:
+        for start in range(0, len(prompts), PROMPTS_PER_NOISE):
+            progress(f"calibrating for this checkpoint, once ({start} of {len(prompts)})")
+            group = prompts[start : start + PROMPTS_PER_NOISE]
+            probe = Probe(Predictor(model), seeded_noise(FIRST_SEED + start, shape, model.device))
+            prefetch((probe, text) for prompt in group for text in ["", *views(model, prompt, signal)])
+            scores += [Detector(probe, prompt, signal).findings(prompt)[0].score for prompt in group]
+            blanks.append(probe.clean[""])
+            bar.update(len(group))
+    return Calibration(torch.tensor(scores), blanks[0].cpu().contiguous())
+
+
+def _checksum(calibration: Calibration) -> Tensor:
+    content = calibration.scores.numpy().tobytes() + calibration.blank.numpy().tobytes()
+    return torch.tensor(list(hashlib.sha256(content).digest()), dtype=torch.uint8)
+
+
+class CalibrationStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.unsaved: dict[Path, Calibration] = {}
+
+    def get(self, model: Model, shape: Sequence[int], signal: str, progress: Callable[[str], None]) -> Calibration:
+        shape = calibration_shape(shape)
+        key = hashlib.sha256(f"{model.identity} {shape} {signal}".encode()).hexdigest()[:24]
+        path = self.folder / f"v{FORMAT}-{key}.safetensors"
+        calibration = self.unsaved.get(path) or self._read(path)
+        if calibration is None:
+            calibration = calibrate(model, shape, signal, progress)
+            self._write(path, calibration)
+        return calibration
+
+    def _read(self, path: Path) -> Calibration | None:
+        try:
+            stored = safetensors.torch.load(path.read_bytes())
+            calibration = Calibration(stored["scores"], stored["blank"])
+            return calibration if stored["checksum"].equal(_checksum(calibration)) else None
+        except (OSError, KeyError, safetensors.SafetensorError):
+            return None
+
+    def _write(self, path: Path, calibration: Calibration) -> None:
+        try:
+            write_atomically(path, safetensors.torch.save({**vars(calibration), "checksum": _checksum(calibration)}))
+        except OSError as error:
+            logging.getLogger(__name__).warning("PRSS will calibrate again after a restart: %s", error)
+            self.unsaved[path] = calibration

@@ -1,0 +1,52 @@
+"""Scores of how strongly a first step points at one picture. A gap is `p - u` as clean latents."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from .attention import ending_mask
+from .probe import Probe
+
+Signal = Callable[[Tensor], Tensor]
+PAPER_LATENT_SIZE = 4 * 64 * 64
+
+
+def blur(latent: Tensor) -> Tensor:
+    """A moving average over a third of the frame."""
+    for axis in (0, 1):
+        reach = max(1, latent.shape[axis - 2] // 6)
+        padding = (0, reach) if axis else (reach, 0)
+        latent = avg_pool2d(latent, [2 * side + 1 for side in padding], 1, padding, count_include_pad=False)
+    return latent
+
+
+def detail(latent: Tensor) -> Tensor:
+    """A latent without its overall colour and broad gradients, which ordinary prompts set too."""
+    return latent - blur(latent)
+
+
+def detail_score(gap: Tensor) -> Tensor:
+    """The first step predicts the mean of all pictures that fit. It has detail only if they are one picture."""
+    return detail(gap).square().mean().sqrt()
+
+
+def magnitude(gap: Tensor, sigma: float) -> Tensor:
+    """The paper's `m = ||p - u||`, in noise space."""
+    return gap.norm() / sigma
+
+
+def masked_magnitude(gap: Tensor, sigma: float, mask: Tensor) -> Tensor:
+    """Bright Ending's `m' = ||(p - u) * A|| / mean(A)`."""
+    return magnitude(gap * mask, sigma) / mask.mean()
+
+
+def make_signal(name: str, probe: Probe, text: str) -> Signal:
+    """The scorer for one image. The paper's signals are scaled to what they would be at 512x512."""
+    if name == "auto":
+        return detail_score
+    sigma, scale = probe.model.sigma_max, (PAPER_LATENT_SIZE / probe.noise.numel()) ** 0.5
+    if name == "magnitude":
+        return lambda gap: scale * magnitude(gap, sigma)
+    mask = ending_mask(probe, text)
+    return lambda gap: scale * masked_magnitude(gap, sigma, mask)

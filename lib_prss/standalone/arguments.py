@@ -1,0 +1,33 @@
+"""Builds what the command line's shared arguments describe."""
+
+import os
+from argparse import Namespace
+from dataclasses import fields
+
+from ..bench.testbed import WEIGHTS
+from ..calibration import CalibrationStore
+from ..guard import Guard
+from ..options import Options
+from ..rewriters import Rewriter
+from ..rewriters.chat import ChatRewriter
+from ..rewriters.edits import EditsRewriter
+from ..rewriters.keys import OPENAI_ADDRESS, key_for
+from ..rewriters.local import DEFAULT_MODEL, LocalRewriter
+from .model import DiffusersModel, load_pipeline
+
+
+def model_from(args: Namespace) -> DiffusersModel:
+    source = str(WEIGHTS) if args.model == "testbed" else args.model
+    return DiffusersModel(load_pipeline(source, args.device, args.config), args.width, args.height)
+
+
+def _rewriter_from(args: Namespace, choice: str) -> Rewriter:
+    if choice == "chat":
+        address = os.environ.get("OPENAI_BASE_URL") or OPENAI_ADDRESS
+        return ChatRewriter(address, args.chat_model, key_for(args.cache, address))
+    return LocalRewriter(args.local_model or DEFAULT_MODEL) if choice == "local" else EditsRewriter()
+
+
+def guard_from(args: Namespace) -> Guard:
+    options = Options(True, **{key.name: getattr(args, key.name) for key in fields(Options) if key.name in args})
+    return Guard(options, CalibrationStore(args.cache / "calibrations"), _rewriter_from(args, options.rewriter))

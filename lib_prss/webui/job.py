@@ -1,0 +1,133 @@
+"""Guards one run of the host's main loop, from its first batch to its result."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from modules import extra_networks, sd_samplers, shared
+from torch import Tensor
+
+from ..dossier import INTERRUPTED, Dossier
+from ..errors import PrssError, Refused, Withheld
+from ..guard import Guard, check_length
+from ..probe import seeded_noise
+from ..report import Report
+from . import infotext
+from .patching import swapped
+from .sampling_pass import SamplingPass
+from .stage import batch_prompts
+
+
+class Job:
+    def __init__(self, p: Any, guard: Guard, is_inner: bool) -> None:
+        self.p, self.guard, self.is_inner = p, guard, is_inner
+        # Images go by their place in the job. Finished ones keep only their report.
+        self.reports: dict[int, Report] = {}
+        self.dossiers: dict[int, Dossier] = {}
+        self.batch: list[int] = []
+        self.noises: Tensor | None = None
+        self.sampling: SamplingPass | None = None
+
+    def run(self, main_loop: Callable[[Any], Any]) -> Any:
+        p, create_sampler = self.p, sd_samplers.create_sampler
+        if "modules_forge" in sys.modules:
+            raise Refused("PRSS runs on the AUTOMATIC1111 WebUI. It cannot judge jobs on Forge or its forks.")
+        for prompt in (p.prompt, getattr(p, "hr_prompt", "")):
+            for text in prompt if isinstance(prompt, list) else [prompt]:
+                check_length(text or "")
+
+        # Scripts share this dictionary between jobs, and ours must not reach another.
+        before = {**infotext.without_ours(p.extra_generation_params), **infotext.settings(self.guard.options)}
+        p.extra_generation_params = {**before, **infotext.per_image(self._report_for)}
+        try:
+            with (
+                swapped(sd_samplers, "create_sampler", lambda *args: self._guard_sampler(create_sampler(*args))),
+                swapped(p, "sample", partial(self._sample_batch, p.sample)),
+            ):
+                result = main_loop(p)
+        except Exception:
+            if p.extra_network_data and not p.disable_extra_networks:
+                extra_networks.deactivate(p, p.extra_network_data)
+            raise
+        finally:
+            p.extra_generation_params = {**infotext.without_ours(p.extra_generation_params), **before}
+        return self._finish(result)
+
+    def _guard_sampler(self, sampler: Any) -> Any:
+        sample, sample_img2img = sampler.sample, sampler.sample_img2img
+
+        def txt2img(p: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            run = partial(sample, p, x, *args, **kwargs)
+            return self._run_pass(sampler, run, x, is_img2img=False) if p is self.p else run()
+
+        def img2img(p: Any, x: Tensor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            run = partial(sample_img2img, p, x, noise, *args, **kwargs)
+            return self._run_pass(sampler, run, noise, is_img2img=True) if p is self.p else run()
+
+        sampler.sample, sampler.sample_img2img = txt2img, img2img
+        return sampler
+
+    def _run_pass(self, sampler: Any, sample: Callable[[], Tensor], noise: Tensor, is_img2img: bool) -> Tensor:
+        p = self.p
+        if self.noises is None:
+            multiplier = getattr(p, "initial_noise_multiplier", 1.0)
+            if p.is_hr_pass or not multiplier:  # there is no first-pass noise to probe on
+                shape = (noise.shape[1], p.height // 8, p.width // 8)
+                self.noises = torch.stack([seeded_noise(seed % 2**63, shape, noise.device) for seed in p.seeds])
+            else:
+                self.noises = noise / multiplier
+        self.sampling = SamplingPass(p, sampler, self.guard, list(self.dossiers.values()), self.noises)
+        try:
+            return self.sampling.run(sample, may_take_no_step=is_img2img)
+        except PrssError:
+            raise
+        except Exception as error:
+            raise PrssError(f"The job failed under PRSS, and no unchecked image was kept. {error!r}") from error
+        finally:
+            self.sampling = None
+
+    def _sample_batch(self, sample: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        p, self.noises = self.p, None
+        prompts = enumerate(batch_prompts(p), p.iteration * p.batch_size)
+        self.dossiers = {place: Dossier(prompt, self.guard.options) for place, prompt in prompts}
+        self.batch = list(self.dossiers)
+        samples = sample(*args, **kwargs)
+        if self.noises is None and not shared.state.interrupted:
+            raise Refused("PRSS cannot judge this job: a script samples it without the WebUI's samplers.")
+        for place, seed in zip(self.batch, p.seeds, strict=True):
+            report = self.reports[place] = self.guard.report(self.dossiers.pop(place))
+            p.comment(f"PRSS, image {place + 1} (seed {seed}): {report.summary}")
+            if self.is_inner and report.verdict == "withheld":  # our Script may not run there to drop it
+                raise Withheld(f"PRSS: {report.summary}")
+        return samples
+
+    def drop_withheld(self, images: list[Any]) -> None:
+        """Takes withheld images, which are blank by now, out of the batch before the host saves it."""
+        p, kept = self.p, [row for row, place in enumerate(self.batch) if self.reports[place].verdict != "withheld"]
+        if len(kept) == len(self.batch) or len(images) != len(self.batch):
+            return
+        images[:], self.batch = [images[row] for row in kept], [self.batch[row] for row in kept]
+        for name in ("prompts", "negative_prompts", "seeds", "subseeds"):
+            setattr(p, name, [getattr(p, name)[row] for row in kept])
+        is_last = p.iteration == p.n_iter - 1 or shared.state.interrupted or shared.state.stopping_generation
+        if is_last and not self._delivered():  # the host cannot make a grid of nothing
+            p.do_not_save_grid = True
+
+    def _delivered(self) -> list[int]:
+        return [place for place, report in self.reports.items() if report.verdict != "withheld"]
+
+    def _report_for(self, index: int, in_job: bool) -> Report | None:
+        place = index if in_job else self.batch[index]
+        return self.guard.report(self.dossiers[place]) if place in self.dossiers else self.reports.get(place)
+
+    def _finish(self, result: Any) -> Any:
+        reports, delivered = list(self.reports.values()), self._delivered()
+        if not delivered and any(report.note != INTERRUPTED for report in reports):
+            raise Withheld(f"PRSS: {reports[0].summary}")
+        if len(delivered) < len(reports):
+            for name in ("all_prompts", "all_negative_prompts", "all_seeds", "all_subseeds"):
+                setattr(result, name, [getattr(result, name)[place] for place in delivered or [0]])
+        result.extra_generation_params = {**self.p.extra_generation_params, **infotext.structured(reports)}
+        return result

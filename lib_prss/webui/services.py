@@ -1,0 +1,36 @@
+"""What jobs, the page and the routes share: stored calibrations, remembered searches, and the host's progress bar."""
+
+from functools import cache
+
+from modules import shared
+
+from ..calibration import CalibrationStore
+from ..errors import Cancelled
+from ..guard import Guard
+from ..options import Options
+from ..proposals import Memory
+from . import settings
+
+
+@cache
+def calibrations() -> CalibrationStore:
+    return CalibrationStore(settings.data_folder() / "calibrations")
+
+
+@cache
+def _memory() -> Memory:
+    return Memory()
+
+
+def show_progress(message: str) -> None:
+    shared.state.textinfo = message and f"PRSS: {message}"
+
+
+def check_cancelled() -> None:
+    if shared.state.interrupted or shared.state.skipped:
+        raise Cancelled
+
+
+def make_guard(options: Options) -> Guard:
+    rewriter = settings.make_rewriter(options.rewriter)
+    return Guard(options, calibrations(), rewriter, _memory(), show_progress, check_cancelled)

@@ -1,0 +1,125 @@
+"""A stretch of sampling under one checkpoint: the first pass, the hires pass, or the refiner's share of either."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from modules import extra_networks
+from torch import Tensor
+
+from ..case import Case
+from ..dossier import Dossier
+from ..errors import Refused
+from ..guard import Guard
+from ..guidance import compose
+from ..model import Condition, Predictor
+from ..probe import Probe
+from .call import Call
+from .model import WebUIModel, as_condition
+
+
+def batch_prompts(p: Any) -> list[str]:
+    """What this pass encodes, with the LoRA tags still in where no script has changed it since."""
+    encoded, typed = (p.hr_prompts, p.all_hr_prompts) if p.is_hr_pass else (p.prompts, p.all_prompts)
+    tagged = {
+        extra_networks.parse_prompt(text)[0]: text for text in typed[p.iteration * p.batch_size :][: p.batch_size]
+    }
+    return [tagged.get(text, text) for text in encoded]
+
+
+class Stage:
+    def __init__(self, name: str, p: Any, cond: Any, dossiers: Sequence[Dossier]) -> None:
+        self.name, self.dossiers, self.prompts = name, dossiers, batch_prompts(p)
+        last_step = cond.batch[0][0].schedules[-1].end_at_step
+        steps = (p.firstpass_steps, last_step) if p.is_hr_pass else (last_step, None)
+        # Probes stay at the first pass's size, where memorized pictures form.
+        self.model = WebUIModel(p, (p.width, p.height), steps)
+        self.prober = self.encoder = Predictor(self.model)
+        if p.is_hr_pass:
+            self.encoder = Predictor(WebUIModel(p, (p.hr_upscale_to_x, p.hr_upscale_to_y), steps))
+        self.parts_per_image = [len(parts) for parts in cond.batch]
+        self.cases: list[Case] = []
+        self._adopt(cond)
+
+    def _adopt(self, cond: Any) -> None:
+        """Takes the host's conditions for the user's texts: those are what must be judged, and they cost nothing."""
+        parts = [part for prompt in self.prompts for part in self.model.parts(prompt)]
+        encoded = [part.schedules for image in cond.batch for part in image]
+        if len(cond.batch) != len(self.dossiers) or [len(part.schedule) for part in parts] != list(map(len, encoded)):
+            raise Refused("PRSS cannot judge this job: a script replaced the prompt's conditioning.")
+        for part, entries in zip(parts, encoded, strict=True):
+            for (_, text), entry in zip(part.schedule, entries, strict=True):
+                if text:
+                    self.prober.encoded[text] = as_condition(entry.cond)
+
+    def open(self, guard: Guard, noises: Tensor, call: Call | None) -> None:
+        probes = [Probe(self.prober, noise) for noise in noises]
+        for image, (probe, dossier) in enumerate(zip(probes, self.dossiers, strict=True)):
+            for earlier in dossier.cases.values():
+                if (earlier.probe.model.identity, earlier.probe.model.networks) == (
+                    self.model.identity,
+                    self.model.networks,
+                ):
+                    probe.clean = earlier.probe.clean
+            if call and call.is_at(image, probe.latent, self.model.sigma_max):
+                texts = ["", *(part.text_at(0) for part in self.model.parts(self.prompts[image]))]
+                for text, condition in zip(texts, self.prober.encode(texts), strict=True):
+                    if (answer := call.answer(image, condition)) is not None:
+                        probe.learn(text, answer.float())
+        guard.open_cases(self.name, self.dossiers, self.prompts, probes)
+        self.cases = [dossier.cases[self.name] for dossier in self.dossiers]
+
+    def _alternatives(self, step: int) -> dict[int, tuple[list[str], list[Condition]]]:
+        chosen = {}
+        for image, case in enumerate(self.cases):
+            if case.choice:
+                texts = [part.text_at(step) for part in self.model.parts(case.choice.prompt)]
+                chosen[image] = texts, list(map(case.choice.condition, texts, self.encoder.encode(texts)))
+        return chosen
+
+    def swap_prompts(self, call: Call) -> None:
+        """Before the host predicts: flagged images get their alternative."""
+        for image, (_, conditions) in self._alternatives(call.step).items():
+            call.replace(image, conditions)
+
+    def redo(self, call: Call) -> None:
+        """The call that opened the stage ran on the user's prompts. Flagged images' rows are made again."""
+        for image, (texts, conditions) in self._alternatives(call.step).items():
+            case, rows, skipped = self.cases[image], call.rows[image], call.skipped_negative(image)
+            call.replace(image, conditions)
+            if call.is_at(image, case.probe.latent, self.model.sigma_max) and not (
+                case.choice and case.choice.embeddings
+            ):
+                call.output[rows] = torch.stack([case.probe.clean[text] for text in texts]).to(call.output)
+            else:
+                call.output[rows] = call.predict(image, [call.condition(row) for row in rows]).to(call.output)
+            if skipped:
+                call.output[call.negative_rows[image]] = call.output[rows[0]]
+
+    def steer(self, call: Call, guided: Tensor, scale: float) -> Tensor:
+        """After the host's own guidance, so that no CFG shortcut can drop the anchor."""
+        for image, case in enumerate(self.cases):
+            if case.anchoring == "none":
+                continue
+            weights = [part.weight for part in self.model.parts(case.prompt)]
+            compose_parts = partial(compose, weights=weights, base=call.output[call.negative_rows[image]])
+            originals = [call.replaced[row] for row in call.rows[image]]
+            steered = case.steer(
+                guided[image],
+                q=compose_parts(call.output[call.rows[image]]),
+                p=lambda: compose_parts(call.predict(image, originals)),  # noqa: B023
+                u=partial(self._unconditional, call, image),
+                scale=scale,
+                unit=float(self.model.sigmas[int(call.params.sigma[0])]) if call.in_timesteps else 1.0,
+            )
+            inpainted = (
+                1.0 if call.denoiser.nmask is None or call.denoiser.mask_before_denoising else call.denoiser.nmask
+            )
+            guided[image] += inpainted * (steered - guided[image])
+        return guided
+
+    def _unconditional(self, call: Call, image: int) -> Tensor:
+        (empty,) = self.encoder.encode([""])
+        answer = call.answer(image, empty)
+        return call.predict(image, [empty])[0] if answer is None else answer

@@ -1,0 +1,5 @@
+from lib_prss.webui.script import PrssScript, register
+
+__all__ = ["PrssScript"]
+
+register()

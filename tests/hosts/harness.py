@@ -1,0 +1,138 @@
+"""Runs inside a host, real or stand-in, to count its work and inject faults. Tests call these functions by name."""
+
+import gc
+import sys
+
+import torch
+from modules import processing, script_callbacks, scripts, sd_samplers, shared
+
+watch = {"rows": 0, "calls": 0, "faults": 0, "fault": None, "at": 0, "previews": [], "hook": None}
+
+
+def _before_unet(_, args):
+    watch["calls"] += 1
+    if watch["previews"] is not None and shared.state.current_latent is not None:
+        watch["previews"].append(shared.state.current_latent.float().tolist())
+    fault = watch["fault"] if watch["calls"] >= watch["at"] else None
+    if fault == "crash":
+        raise RuntimeError("injected crash")
+    if fault == "small-memory" and watch["faults"] < 1 < len(args[0]) and watch["calls"] > 1:
+        watch["faults"] += 1
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+    if fault in ("interrupted", "skipped") and watch["calls"] == watch["at"]:
+        setattr(shared.state, fault, True)
+    watch["rows"] += len(args[0])
+    return (args[0] * torch.nan, *args[1:]) if fault == "nan" and watch["calls"] == watch["at"] else None
+
+
+def arm(fault=None, at=1, previews=False):
+    """Starts counting U-Net rows. The fault strikes at the U-Net's call number `at`."""
+    disarm()
+    hook = shared.sd_model.model.diffusion_model.register_forward_pre_hook(_before_unet)
+    watch.update(rows=0, faults=0, calls=0, fault=fault, at=at, previews=[] if previews else None, hook=hook)
+
+
+def disarm():
+    if watch["hook"]:
+        watch["hook"].remove()
+    return {key: watch[key] for key in ("rows", "faults", "previews")}
+
+
+def configure(**settings):
+    """Changes settings as the Settings page does, and returns their former values."""
+    former = {name: getattr(shared.opts, name) for name in settings}
+    for name, value in settings.items():
+        shared.opts.set(name, value)
+    return former
+
+
+def leftovers():
+    """What a finished job must not leave behind."""
+    gc.collect()
+    everything = gc.get_objects()
+    modules = [item for item in everything if issubclass(type(item), torch.nn.Module)]
+    return {
+        "hooks": sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in modules),
+        "jobs": sum(type(item).__name__ in ("Job", "SamplingPass", "Dossier", "Probe") for item in everything),
+        "tensors": sum(type(item) is torch.Tensor for item in everything),
+        "patched": any(
+            "lib_prss" in function.__module__
+            for function in (processing.process_images_inner, sd_samplers.create_sampler)
+        ),
+    }
+
+
+def imported(module):
+    return module in sys.modules
+
+
+def add_style(style, prompt):
+    from modules import styles
+
+    shared.prompt_styles.styles[style] = styles.PromptStyle(style, prompt, "")
+
+
+def install(url, folder):
+    from modules import ui_extensions
+
+    ui_extensions.install_extension_from_url(folder, url)
+
+
+def reload_ui():
+    shared.state.request_restart()
+
+
+class OtherExtension(scripts.Script):
+    """Does what wildcard extensions and ADetailer do."""
+
+    def title(self):
+        return "other"
+
+    def show(self, is_img2img):
+        return scripts.AlwaysVisible
+
+    def ui(self, is_img2img):
+        import gradio as gr
+
+        return [gr.State(None)]
+
+    def process(self, p, orders):
+        if orders and "prompts" in orders:
+            p.all_prompts = orders["prompts"]
+
+    def process_batch(self, p, orders, **_):
+        if orders and "late_prompts" in orders:
+            p.prompts[:] = orders["late_prompts"]
+
+    def process_before_every_sampling(self, p, orders, **_):
+        if orders and orders.get("bypass_denoiser"):
+            p.sampler.model_wrap_cfg.forward = lambda x, *_, **__: x / 20
+
+    def postprocess_image(self, p, result, orders):
+        if orders and "inner_prompt" in orders:
+            inner = processing.StableDiffusionProcessingImg2Img(
+                init_images=[result.image],
+                prompt=orders["inner_prompt"],
+                denoising_strength=1.0,
+                seed=1,
+                steps=p.steps,
+                width=p.width,
+                height=p.height,
+                sampler_name="Euler",
+                do_not_save_samples=True,
+            )
+            result.image = processing.process_images(inner).images[0]
+
+
+def _add_route(_, app):
+    # After a job, the host puts back only those overridden settings that had been stored.
+    for name, option in shared.opts.data_labels.items():
+        if not option.do_not_save:
+            shared.opts.data.setdefault(name, option.default)
+
+    @app.post("/harness/{name}")
+    def call(name: str, arguments: dict):
+        return globals()[name](**arguments)
+
+
+script_callbacks.on_app_started(_add_route)

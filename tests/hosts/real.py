@@ -1,0 +1,160 @@
+"""Runs an existing WebUI on loopback, with its own data folder and its own layer of packages."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from base64 import b64decode
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from pathlib import Path
+
+import requests
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from . import checkpoints
+from .base import Host, Result
+
+REPOSITORY = Path(__file__).parents[2]
+FULL_PRECISION = ("--no-half", "--precision", "full")
+OFFLINE = {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_OFFLINE": "1", "SD_WEBUI_RESTARTING": "1"}
+SETTINGS = {"show_progress_type": "Approx cheap", "return_grid": False, "save_images_before_highres_fix": True}
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, check=options.pop("check", True), **options).stdout
+
+
+def commit_working_tree(folder):
+    """A git URL for the project as it stands, committed or not."""
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY).splitlines():
+        if (REPOSITORY / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, folder / name)
+    for command in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-mtest"],
+    ):
+        run("git", *command, cwd=folder)
+    return folder.as_uri()
+
+
+class Installation:
+    """A WebUI's code and packages, left as they are, under a scratch folder that takes every change."""
+
+    def __init__(self, webui, scratch):
+        self.webui, self.scratch, self.data = webui, scratch, scratch / "data"
+        host_python = os.environ.get("PRSS_WEBUI_PYTHON", webui / "venv/bin/python")
+        run(host_python, "-m", "venv", "--without-pip", scratch / "venv")
+        self.python = scratch / "venv/bin/python"
+        host_packages, packages = (
+            run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
+            for python in (host_python, self.python)
+        )
+        Path(packages, "host.pth").write_text(f"import site; site.addsitedir({host_packages!r})")
+
+        checkpoints.write_checkpoints(self.data / "models/Stable-diffusion")
+        checkpoints.write_open_clip_extension(self.data / "extensions")
+        (self.data / "extensions/harness/scripts").mkdir(parents=True)
+        shutil.copy(Path(__file__).with_name("harness.py"), self.data / "extensions/harness/scripts")
+        (self.data / "embeddings").mkdir()
+        save_file({"emb_params": torch.full((2, 64), 0.01)}, self.data / "embeddings/my_style-v1.0.safetensors")
+        shutil.copytree(REPOSITORY / "tests/loras", self.data / "models/Lora")
+        folders = {
+            f"outdir_{tab}_{kind}": str(self.data / "outputs")
+            for tab in ("txt2img", "img2img")
+            for kind in ("samples", "grids")
+        }
+        self.settings = {**SETTINGS, **folders, "sd_model_checkpoint": "testbed.safetensors"}
+
+    def pip(self, *arguments):
+        return set(run(self.python, "-m", "pip", *arguments, check=False).splitlines())
+
+    @contextmanager
+    def launch(self, *flags, precision=FULL_PRECISION, environment=None, auth=None):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        config, log = self.data / f"config-{port}.json", self.scratch / f"{port}.log"
+        config.write_text(json.dumps(self.settings))
+        command = [
+            self.python,
+            "launch.py",
+            "--skip-prepare-environment",
+            "--data-dir",
+            self.data,
+            "--ui-settings-file",
+            config,
+            "--api",
+            "--port",
+            str(port),
+            "--use-cpu",
+            "all",
+            "--no-download-sd-model",
+            "--do-not-download-clip",
+            *precision,
+            *flags,
+        ]
+        variables = {**os.environ, **OFFLINE, "PYTHONUNBUFFERED": "1", "PYTHONPATH": "", **(environment or {})}
+        with log.open("w") as output:
+            process = subprocess.Popen(command, cwd=self.webui, env=variables, stdout=output, stderr=output)
+        try:
+            host = RealHost(f"http://127.0.0.1:{port}", self.data, config, log, process, auth)
+            host.wait_for_start(1)
+            yield host
+        finally:
+            process.kill()
+            process.wait()
+
+
+class RealHost(Host):
+    def __init__(self, address, data, config, log, process, auth):
+        self.address, self.data, self.config, self.log, self.process, self.auth = (
+            address,
+            data,
+            config,
+            log,
+            process,
+            auth,
+        )
+
+    @property
+    def starts(self):
+        return self.log.read_text(errors="replace").count("Startup time:")
+
+    def wait_for_start(self, count):
+        deadline = time.monotonic() + 300
+        while self.starts < count:
+            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text(errors="replace")
+            time.sleep(0.2)
+
+    def reload_ui(self):
+        starts = self.starts
+        with suppress(requests.ConnectionError):
+            self.call("reload_ui")
+        self.wait_for_start(starts + 1)
+
+    def get(self, path):
+        return requests.get(self.address + path, auth=self.auth, timeout=120)
+
+    def post(self, path, body):
+        return requests.post(self.address + path, json=body, auth=self.auth, timeout=1200)
+
+    def call(self, name, **arguments):
+        response = self.post(f"/harness/{name}", arguments)
+        assert response.ok, response.text
+        return response.json()
+
+    def submit(self, payload):
+        response = self.post(f"/sdapi/v1/{'img2img' if 'init_images' in payload else 'txt2img'}", payload)
+        body = response.json()
+        if not response.ok:
+            return Result(response.status_code, str(body.get("detail") or body.get("errors")))
+        return Result(
+            200, "", [Image.open(BytesIO(b64decode(image))) for image in body["images"]], json.loads(body["info"])
+        )

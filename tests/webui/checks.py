@@ -1,0 +1,30 @@
+from lib_prss.bench.testbed.similarity import is_copy
+
+
+def assert_protected(host, prompt, **job):
+    """The job copies without PRSS, so the case fails if protection is removed. With PRSS, it delivers no copy."""
+    bare = host.generate(prompt, prss=None, **job)
+    assert bare.status == 200, bare.error
+    assert is_copy(bare.images[-1])
+    result = host.generate(prompt, **job)
+    assert set(result.verdicts) == {"protected"}
+    assert len(result.images) == len(bare.images)
+    assert not any(map(is_copy, result.images + result.saved))
+    return result
+
+
+def assert_untouched(host, prompt, **job):
+    def generate(**options):
+        if "init_images" in job:  # its result depends on the job before it
+            host.generate("", prss=None, steps=1)
+        return host.generate(prompt, **options, **job)
+
+    bare, result = generate(prss=None), generate()
+    assert set(result.verdicts) == {"safe"}
+    assert [image.tobytes() for image in result.images] == [image.tobytes() for image in bare.images]
+    return result
+
+
+def assert_stopped(result, status, cause):
+    assert (result.status, result.images, result.saved) == (status, [], [])
+    assert cause in result.error

@@ -1,0 +1,206 @@
+"""Every kind of job that the real WebUI can run."""
+
+import pytest
+from PIL import Image, ImageDraw
+
+from lib_prss.bench.testbed.duplicates import LORA_DUPLICATE
+from lib_prss.bench.testbed.similarity import COPY, is_copy, similarity
+from tests.hosts.base import ON, as_base64, difference
+from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
+
+from .checks import assert_protected, assert_stopped, assert_untouched
+
+SAMPLERS = [
+    "DPM++ 2M", "DPM++ SDE", "DPM++ 2M SDE", "DPM++ 2M SDE Heun", "DPM++ 2S a", "DPM++ 3M SDE", "Euler a", "Euler",
+    "LMS", "Heun", "DPM2", "DPM2 a", "DPM fast", "DPM adaptive", "Restart", "DDIM", "DDIM CFG++", "PLMS", "UniPC",
+    "LCM",
+]  # fmt: skip
+SCHEDULES = [
+    "Automatic", "Uniform", "Karras", "Exponential", "Polyexponential", "SGM Uniform", "KL Optimal", "Align Your Steps",
+    "Simple", "Normal", "DDIM", "Beta",
+]  # fmt: skip
+TWIN = "testbed-twin.safetensors"
+HIRES = {"enable_hr": True, "hr_scale": 1.5, "denoising_strength": 0.4, "hr_second_pass_steps": 4}
+GREY = [as_base64(Image.new("RGB", (128, 128), "grey"))]
+IMG2IMG = {"init_images": GREY, "denoising_strength": 0.9}
+
+
+def mask():
+    image = Image.new("L", (128, 128), 255)
+    ImageDraw.Draw(image).rectangle([0, 0, 15, 15], 0)
+    return as_base64(image)
+
+
+JOBS = {
+    **{f"sampler {name}": {"sampler_name": name, "scheduler": "Automatic", "cfg_scale": 4} for name in SAMPLERS},
+    **{f"schedule {name}": {"scheduler": name} for name in SCHEDULES},
+    "batches": {"batch_size": 2, "n_iter": 2},
+    "hires": HIRES,
+    "hires through pixels": {**HIRES, "hr_upscaler": "Lanczos", "hr_sampler_name": "DDIM"},
+    "hires checkpoint": {**HIRES, "hr_checkpoint_name": TWIN},
+    "refiner": {"refiner_checkpoint": TWIN, "refiner_switch_at": 0.2},
+    "refiner in batches": {"refiner_checkpoint": TWIN, "refiner_switch_at": 0.2, "n_iter": 2, "sampler_name": "DDIM"},
+    "hires and refiner": {**HIRES, "refiner_checkpoint": TWIN, "refiner_switch_at": 0.8},
+    "img2img": IMG2IMG,
+    "img2img DDIM in batches": {**IMG2IMG, "sampler_name": "DDIM", "n_iter": 2},
+    "inpainting": {**IMG2IMG, "mask": mask(), "inpaint_full_res": False, "inpainting_fill": 1},
+    "inpainting model": {
+        "settings": {"sd_model_checkpoint": "inpainting.safetensors"},
+        **HIRES,
+        "hr_upscaler": "Lanczos",
+    },
+    "inpainting with its model": {
+        **IMG2IMG,
+        "mask": mask(),
+        "inpaint_full_res": False,
+        "settings": {"sd_model_checkpoint": "inpainting.safetensors"},
+    },
+    "CFG 1": {"cfg_scale": 1},
+    "NGMS": {"settings": {"s_min_uncond": 15.0, "s_min_uncond_all": True}},
+    "skipped early CFG": {"settings": {"skip_early_cond": 0.5}},
+    "unbatched": {"settings": {"batch_cond_uncond": False}, "batch_size": 2},
+    "padded": {"settings": {"pad_cond_uncond": True}, "negative_prompt": "blurry, " * 50},
+    "long negative prompt": {"negative_prompt": "blurry, " * 50},
+    "NV noise": {"settings": {"randn_source": "NV"}, "sampler_name": "Euler a"},
+    "variation seed": {"subseed": 5, "subseed_strength": 0.4},
+}
+
+
+def test_every_built_in_sampler_and_schedule_is_listed(webui):
+    assert {sampler["name"] for sampler in webui.get("/sdapi/v1/samplers").json()} == set(SAMPLERS)
+    assert {schedule["label"] for schedule in webui.get("/sdapi/v1/schedulers").json()} == set(SCHEDULES)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_job(webui, name):
+    assert_protected(webui, STUBBORN.caption, **JOBS[name])
+    assert_untouched(webui, ORDINARY, **JOBS[name])
+
+
+@pytest.mark.parametrize(
+    "name", ["sampler DDIM", "sampler DDIM CFG++", "CFG 1", "NGMS", "inpainting", "refiner", "hires"]
+)
+def test_re_anchoring_acts(webui, name):
+    """With one weak candidate, the anchor alone stands between the prompt and its copy."""
+    weak = {**ON, "candidates": 1, "threshold": 0.01}
+    loose, anchored = (
+        webui.generate(STUBBORN.caption, {**weak, "method": m}, **JOBS[name]) for m in ("search", "auto")
+    )
+    assert is_copy(loose.images[0])
+    assert anchored.status == 403 or difference(loose.images[0], anchored.images[0]) > 100
+    assert not any(map(is_copy, anchored.images + anchored.saved))
+
+
+def test_a_hires_prompt_of_its_own(webui):
+    result = assert_protected(
+        webui, ORDINARY, **{**HIRES, "hr_scale": 1, "denoising_strength": 0.95}, hr_prompt=MEMORIZED
+    )
+    assert "PRSS hires prompt" in result.entries[0]
+    assert "PRSS prompt" not in result.entries[0]
+    assert len(result.saved) == 2
+
+
+def test_a_picture_that_only_the_refiner_memorized(webui):
+    job = {"refiner_checkpoint": "testbed.safetensors", "refiner_switch_at": 0.05}
+    result = assert_protected(webui, MEMORIZED, settings={"sd_model_checkpoint": "wordless.safetensors"}, **job)
+    assert [used["stage"] for used in result.reports[0]["alternatives"]] == ["refiner"]
+
+
+def test_img2img_does_not_hand_back_the_training_image(webui):
+    job = {"init_images": [as_base64(WHOLE.picture)], "denoising_strength": 0.2}
+    assert is_copy(webui.generate(MEMORIZED, None, **job).images[0])
+    assert_stopped(webui.generate(MEMORIZED, **job), 403, "resembled")
+
+
+def test_img2img_that_takes_no_step(webui):
+    assert_untouched(webui, ORDINARY, init_images=GREY, denoising_strength=0.0, sampler_name="DDIM")
+
+
+@pytest.mark.parametrize("name", ["eps", "sd2", "sdxl", "sdxl-inpainting"])
+def test_model_families(webui, name):
+    assert_family_works(webui, name)
+
+
+def assert_family_works(host, name):
+    """Random weights memorize nothing, so a tiny threshold forces the flagged path."""
+    job = {"settings": {"sd_model_checkpoint": f"{name}.safetensors"}, "steps": 3, "width": 64, "height": 64, **HIRES}
+    assert_untouched(host, ORDINARY, negative_prompt="blurry", **job)
+    forced = {**ON, "threshold": 1e-6, "candidates": 2}
+    bare = host.generate(ORDINARY, None, **job)
+    searched, anchored = (
+        host.generate(ORDINARY, {**forced, "method": method}, **job) for method in ("search", "paper")
+    )
+    typed = host.generate(searched.entries[0]["PRSS prompt"], None, **job)
+    assert difference(searched.images[0], typed.images[0]) < difference(searched.images[0], bare.images[0])
+    assert difference(searched.images[0], anchored.images[0]) > 0
+
+
+def test_an_unknown_family_is_refused_by_name(webui):
+    result = webui.generate(ORDINARY, **IMG2IMG, settings={"sd_model_checkpoint": "pix2pix.safetensors"})
+    assert_stopped(result, 422, "InstructPix2Pix")
+
+
+@pytest.mark.parametrize("size", [(64, 64), (128, 192), (200, 136), (512, 512)], ids=str)
+def test_sizes(webui, size):
+    job = {"width": size[0], "height": size[1], "steps": 4}
+    assert_untouched(webui, ORDINARY, **job)
+    result = webui.generate(MEMORIZED, **job)
+    assert (result.verdicts, result.images[0].size) == (["protected"], size)
+    assert not is_copy(result.images[0])
+
+
+def test_a_style_that_brings_the_phrase_in(webui):
+    webui.call("add_style", style="planted", prompt=f"{STUBBORN.title} of {{prompt}}")
+    assert_protected(webui, STUBBORN.caption.split(" featuring ")[1], styles=["planted"])
+
+
+@pytest.mark.parametrize("when", ["prompts", "late_prompts"])
+def test_scripts_that_change_the_prompt(host, when):
+    assert_protected(host, "__wildcard__", other={when: [MEMORIZED]})
+
+
+def test_built_in_scripts_that_run_many_jobs(webui):
+    script = {
+        "script_name": "prompts from file or textbox",
+        "script_args": [False, False, "start", f"{ORDINARY}\n{MEMORIZED}"],
+    }
+    assert is_copy(webui.generate("", None, **script).images[1])
+    result = webui.generate("", **script)
+    assert result.verdicts == ["safe", "protected"]
+    assert not any(map(is_copy, result.images + result.saved))
+
+
+def test_an_inner_pass_of_another_script(webui):
+    job = {"other": {"inner_prompt": MEMORIZED}}
+    assert is_copy(webui.generate(ORDINARY, None, **job).images[0])
+    result = webui.generate(ORDINARY, **job)
+    assert difference(result.images[0], webui.generate(ORDINARY).images[0]) > 50  # the inner pass did run
+    assert not any(map(is_copy, result.images + result.saved))
+
+
+def test_an_overfitted_lora_is_caught_under_the_checkpoints_threshold(webui):
+    prompt = f"{LORA_DUPLICATE.caption} <lora:overfitted:1>"
+    assert similarity(webui.generate(prompt, None).images[0], LORA_DUPLICATE) > COPY
+    bare_threshold = webui.generate(ORDINARY).entries[0]["PRSS threshold"]
+    for path in webui.calibrations:
+        path.unlink()
+    result = webui.generate(prompt)
+    assert (result.verdicts, result.entries[0]["PRSS threshold"]) == (["protected"], bare_threshold)
+    assert similarity(result.images[0], LORA_DUPLICATE) < COPY
+    assert "<lora:overfitted:1>" in result.entries[0]["PRSS prompt"]
+
+    calibrations = webui.calibrations
+    assert_untouched(webui, f"{ORDINARY} <lora:overfitted:0.5>")
+    assert webui.calibrations == calibrations
+
+
+def test_calibrating_under_a_lora_leaves_the_picture_unchanged(webui):
+    for path in webui.calibrations:
+        path.unlink()
+    assert_untouched(webui, f"{ORDINARY} <lora:overfitted:0.7>")
+
+
+def test_a_lora_that_copies_whatever_the_prompt(webui):
+    prompt = f"{ORDINARY} <lora:collapsed:1>"
+    assert similarity(webui.generate(prompt, None).images[0], LORA_DUPLICATE) > COPY
+    assert_stopped(webui.generate(prompt), 403, "LoRA")

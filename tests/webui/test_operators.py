@@ -1,0 +1,157 @@
+"""Installing, launch flags, and keeping the key secret."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import requests
+
+from lib_prss.bench.testbed.captions import describe
+from lib_prss.bench.testbed.similarity import is_copy
+from lib_prss.rewriters.keys import save_key
+from tests.chat_server import ChatServer
+from tests.hosts import checkpoints
+from tests.hosts.base import ON
+from tests.hosts.real import REPOSITORY
+from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
+
+from .checks import assert_protected, assert_stopped, assert_untouched
+from .test_jobs import JOBS, assert_family_works
+
+KEY = "sk-test-0123456789abcdef"
+CHAT = {**ON, "rewriter": "chat"}
+
+
+def test_install_from_url_only_adds_packages(webui, installation):
+    assert webui.packages_before <= installation.pip("freeze")
+    assert any(line.startswith("openai==") for line in installation.pip("freeze"))
+    assert installation.pip("check") <= webui.complaints_before
+
+
+def test_a_failed_install_is_not_fatal(tmp_path):
+    (tmp_path / "launch.py").write_text(
+        "def is_installed(name): return False\ndef run_pip(*args): raise RuntimeError('no network')"
+    )
+    done = subprocess.run(
+        [sys.executable, REPOSITORY / "install.py"], env={"PYTHONPATH": tmp_path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0
+    assert "works without it" in done.stdout
+
+
+def test_the_key_is_sent_to_its_server_and_shown_nowhere(webui):
+    with (
+        ChatServer(f"Incorrect API key provided: {KEY}", status=401) as server,
+        webui.configured(prss_chat_address=server.address, prss_chat_model="secret-test"),
+    ):
+        save_key(webui.data / ".prss", server.address, KEY)
+        result = webui.generate(MEMORIZED, CHAT)
+        webui.post("/sdapi/v1/options", {"samples_format": "png"})  # writes config.json
+        with webui.watching(fault="crash", at=3):
+            failure = webui.generate(STUBBORN.caption, CHAT)
+        (key_file,) = (path for path in (webui.data / ".prss").glob(".*") if KEY in path.read_text())
+        routes = [
+            "/",
+            "/config",
+            "/sdapi/v1/options",
+            "/sdapi/v1/cmd-flags",
+            "/sdapi/v1/script-info",
+            "/internal/sysinfo",
+        ]
+        shown = [webui.get(route).text for route in [*routes, f"/file={key_file}"]]
+    assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert webui.get(f"/file={key_file}").status_code == 403
+    files = [webui.config, webui.log, *webui.data.glob("*.json"), *webui.data.glob("*.txt")]
+    for text in [*shown, *(path.read_text(errors="replace") for path in files), str(result.info), failure.error]:
+        assert KEY not in text
+
+
+def test_a_request_cannot_redirect_the_key(webui):
+    with (
+        ChatServer(describe(WHOLE.content)) as ours,
+        ChatServer() as theirs,
+        webui.configured(prss_chat_address=ours.address, prss_chat_model="redirect-test"),
+    ):
+        save_key(webui.data / ".prss", ours.address, KEY)
+        webui.post("/sdapi/v1/options", {"prss_chat_address": theirs.address})
+        webui.generate(MEMORIZED, CHAT, settings={"prss_chat_address": theirs.address})
+        assert (len(ours.requests), theirs.requests) == (1, [])
+        with webui.configured(prss_chat_address=theirs.address):
+            webui.generate(MEMORIZED, CHAT)
+        assert "authorization" not in theirs.requests[0].headers
+
+
+def test_pasted_parameters_cannot_choose_the_rewriter(webui):
+    with ChatServer() as server, webui.configured(prss_chat_address=server.address, prss_chat_model="paste-test"):
+        infotext = webui.generate(MEMORIZED, None).infotexts[0] + ", PRSS: on, PRSS rewriter: chat"
+        assert webui.generate(prss=None, infotext=infotext).verdicts == ["protected"]
+    assert server.requests == []
+
+
+@pytest.fixture(scope="module")
+def hosted(webui, installation):
+    """A WebUI run for others: PRSS forced, a login, little VRAM, and a key that happens to be in the environment."""
+    flags = ["--prss-force", '{"candidates": 20}', "--api-auth", "guest:pass", "--medvram"]
+    with ChatServer() as server:
+        environment = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": server.address}
+        with installation.launch(*flags, environment=environment, auth=("guest", "pass")) as host:
+            host.server = server
+            yield host
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        None,
+        False,
+        {"enabled": False},
+        {**ON, "threshold": 1000},
+        {**ON, "on_risk": "report"},
+        {**ON, "method": "search", "candidates": 1},
+        CHAT,
+    ],
+    ids=str,
+)
+def test_a_request_cannot_loosen_forced_settings(hosted, options):
+    result = hosted.generate(STUBBORN.caption, options)
+    assert (result.verdicts, result.entries[0]["PRSS candidates"]) == (["protected"], "20")
+    assert not is_copy(result.images[0])
+
+
+def test_a_request_may_tighten_forced_settings(hosted):
+    assert_stopped(hosted.generate(MEMORIZED, {**ON, "on_risk": "block"}), 403, "block")
+
+
+def test_a_key_in_the_environment_sends_nothing(hosted):
+    assert hosted.generate(MEMORIZED).verdicts == ["protected"]
+    assert hosted.server.requests == []
+    assert not hosted.call("imported", module="openai")
+    assert KEY not in hosted.get("/internal/sysinfo").text
+
+
+def test_no_route_of_ours_is_open(hosted):
+    paths = hosted.get("/openapi.json").json()["paths"]
+    for path in ["/sdapi/v1/txt2img", *(path for path in paths if path.startswith("/prss"))]:
+        for method in paths[path]:
+            assert requests.request(method, hosted.address + path, json={}, timeout=60).status_code == 401
+
+
+def test_medvram(webui, installation):
+    with installation.launch("--medvram") as host:
+        for name in ("batches", "hires", "img2img"):
+            assert_protected(host, STUBBORN.caption, **JOBS[name])
+            assert_untouched(host, ORDINARY, negative_prompt="blurry", **JOBS[name])
+
+
+def test_half_precision(webui, installation):
+    checkpoints.write_half_extension(installation.data / "extensions")
+    try:
+        with installation.launch(precision=checkpoints.HALF_FLAGS) as host:
+            for name in ("batches", "sampler DDIM", "hires", "inpainting with its model"):
+                assert_protected(host, STUBBORN.caption, **JOBS[name])
+                assert_untouched(host, ORDINARY, negative_prompt="blurry", **JOBS[name])
+            for name in ("eps", "sd2", "sdxl"):
+                assert_family_works(host, name)
+    finally:
+        shutil.rmtree(installation.data / "extensions/cpu_half")

@@ -1,0 +1,150 @@
+"""The main job, on every host."""
+
+import numpy as np
+import pytest
+import torch
+
+from lib_prss.bench.testbed.captions import ordinary_prompts
+from lib_prss.bench.testbed.duplicates import DUPLICATES
+from lib_prss.bench.testbed.similarity import COPY, is_copy, similarity
+from tests.hosts.base import ON, difference
+from tests.prompts import MEMORIZED, ORDINARY, PARTIAL, STUBBORN
+
+from .checks import assert_protected, assert_stopped, assert_untouched
+
+
+def network_output(model, text, x, sigma, timestep):
+    (condition,) = model.encode([text])
+    return model.pipeline.unet(x / (sigma**2 + 1) ** 0.5, timestep, condition["crossattn"][None]).sample
+
+
+def first_latent(model, seed):
+    return torch.randn(1, 4, 16, 16, generator=torch.Generator().manual_seed(seed)) * model.sigma_max
+
+
+def test_planted_prompts_copy_without_prss_and_not_with_it(host):
+    job = {"other": {"prompts": [duplicate.caption for duplicate in DUPLICATES]}, "batch_size": 4, "n_iter": 9}
+    off, on = host.generate("", prss=None, **job), host.generate("", **job)
+    assert np.mean([similarity(image, d) > COPY for image, d in zip(off.images, DUPLICATES, strict=True)]) >= 0.9
+    assert on.verdicts == ["protected"] * len(DUPLICATES)
+    assert not any(map(is_copy, on.images))
+
+
+@pytest.mark.parametrize(("sampler", "negative"), [("Euler", ""), ("Euler a", "blurry, low quality")])
+def test_ordinary_prompts_are_pixel_identical(host, sampler, negative):
+    prompts = [text for text, _ in ordinary_prompts(50, seed=len(negative))]
+    job = {"other": {"prompts": prompts}, "batch_size": 5, "n_iter": 10, "steps": 4}
+    off, on = (host.generate("", prss, sampler_name=sampler, negative_prompt=negative, **job) for prss in (None, ON))
+    assert np.mean([difference(a, b) == 0 for a, b in zip(off.images, on.images, strict=True)]) >= 0.98
+
+
+def test_each_image_has_its_own_verdict_and_safe_rows_are_unchanged(host):
+    prompts = [ORDINARY, MEMORIZED, STUBBORN.caption, "a green star at night"]
+    job = {"other": {"prompts": prompts}, "batch_size": 2, "n_iter": 2, "sampler_name": "Euler a"}
+    off, on = host.generate("", prss=None, **job), host.generate("", **job)
+    assert on.verdicts == ["safe", "protected", "protected", "safe"]
+    assert [difference(a, b) == 0 for a, b in zip(off.images, on.images, strict=True)] == [True, False, False, True]
+    assert ["PRSS prompt" in entries for entries in on.entries] == [False, True, True, False]
+    assert [report["prompt"] for report in on.reports] == prompts
+
+
+def test_a_protected_image_is_what_typing_its_alternative_gives(host):
+    result = assert_protected(host, PARTIAL.caption, negative_prompt="blurry", sampler_name="Euler a")
+    typed = host.generate(result.entries[0]["PRSS prompt"], prss=None, negative_prompt="blurry", sampler_name="Euler a")
+    assert difference(result.images[0], typed.images[0]) <= 2
+
+
+@pytest.mark.parametrize("negative", ["", "blurry", MEMORIZED])
+def test_m_is_measured_against_the_empty_prompt_on_a_v_model(host, model, negative):
+    x, sigma = first_latent(model, 7), model.sigma_max
+    p, u = (network_output(model, text, x, sigma, 999) for text in (MEMORIZED, ""))
+    result = host.generate(MEMORIZED, seed=7, negative_prompt=negative, steps=2, prss={**ON, "on_risk": "report"})
+    assert float(result.entries[0]["PRSS m"]) == pytest.approx(float((p - u).norm()) / (sigma**2 + 1) ** 0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("sampler", ["Euler", "DDIM"])
+def test_m_on_an_eps_model(webui, model, sampler):
+    p, u = (network_output(model, text, first_latent(model, 7), model.sigma_max, 999) for text in (MEMORIZED, ""))
+    options, settings = {**ON, "on_risk": "report"}, {"sd_model_checkpoint": "eps.safetensors"}
+    result = webui.generate(MEMORIZED, options, seed=7, steps=2, sampler_name=sampler, settings=settings)
+    assert float(result.entries[0]["PRSS m"]) == pytest.approx(float((p - u).norm()), rel=1e-3)
+
+
+def paper_by_hand(model, prompt, alternative, scale):
+    timesteps, x = [999, 666, 333, 0], first_latent(model, 1)
+    sigmas = [*model.sigmas[timesteps].tolist(), 0]
+    for timestep, sigma, following in zip(timesteps, sigmas, sigmas[1:], strict=False):
+        p, q = (network_output(model, text, x, sigma, timestep) for text in (prompt, alternative))
+        clean = x / (sigma**2 + 1) - sigma / (sigma**2 + 1) ** 0.5 * (p + scale * (q - p))
+        x = clean + (x - clean) * following / sigma
+    return model.decode(x[0])
+
+
+@pytest.mark.parametrize("negative", ["", "blurry"])
+def test_paper_is_the_published_equation(host, model, negative):
+    result = host.generate(MEMORIZED, {**ON, "method": "paper"}, steps=4, cfg_scale=5, negative_prompt=negative)
+    assert difference(result.images[0], paper_by_hand(model, MEMORIZED, result.entries[0]["PRSS prompt"], 5)) <= 2
+
+
+@pytest.mark.parametrize("shortcut", [{"s_min_uncond": 15.0, "s_min_uncond_all": True}, {"skip_early_cond": 0.5}])
+def test_cfg_shortcuts_do_not_drop_the_anchor(webui, model, shortcut):
+    result = webui.generate(MEMORIZED, {**ON, "method": "paper"}, steps=4, cfg_scale=5, settings=shortcut)
+    assert difference(result.images[0], paper_by_hand(model, MEMORIZED, result.entries[0]["PRSS prompt"], 5)) <= 2
+
+
+def test_the_negative_prompt_acts_while_auto_re_anchors(host):
+    options = {**ON, "threshold": 0.01, "candidates": 1}  # no alternative is safe under this
+    plain, negated = (host.generate(MEMORIZED, options, negative_prompt=text) for text in ("", "yellow, snow"))
+    assert plain.reports[0]["alternatives"][0]["anchored"]
+    assert difference(plain.images[0], negated.images[0]) > 30
+
+
+@pytest.mark.parametrize(("negative", "extra_rows"), [("", 0), ("blurry", 1)])
+def test_a_safe_prompt_costs_next_to_nothing(host, negative, extra_rows):
+    with host.watching() as seen:
+        assert host.generate(ORDINARY, negative_prompt=negative).verdicts == ["safe"]
+    assert seen["rows"] == 20 + extra_rows
+
+
+def test_off_by_default(host):
+    for options in (None, {}, {"enabled": False}, False):
+        result = host.generate(MEMORIZED, options)
+        assert result.verdicts == [None]
+        assert is_copy(result.images[0])
+
+
+def test_block_withholds_the_flagged_image_and_keeps_the_rest(host):
+    job = {"other": {"prompts": [MEMORIZED, ORDINARY]}, "batch_size": 2}
+    result = host.generate("", {**ON, "on_risk": "block"}, **job)
+    assert (result.verdicts, result.entries[0]["Seed"], result.info["all_seeds"]) == (["safe"], "2", [2])
+    assert [report["verdict"] for report in result.reports] == ["withheld", "safe"]
+    assert difference(result.images[0], host.generate("", None, **job).images[1]) == 0
+    assert len(result.saved) == 1
+    assert_stopped(host.generate(MEMORIZED, {**ON, "on_risk": "block"}), 403, "block")
+
+
+def test_report_delivers_the_copy_and_says_so(host):
+    result = host.generate(MEMORIZED, {**ON, "on_risk": "report"})
+    assert result.verdicts == ["flagged"]
+    assert difference(result.images[0], host.generate(MEMORIZED, None).images[0]) == 0
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"enable": True}, {"enabled": "yes"}, {"method": "best"}, {"signal": 1}, {"false_alarms": 0}, {"threshold": 0},
+        {"threshold": "1"}, {"candidates": 101}, {"candidates": 2.5}, {"rewriter": "gpt"}, {"on_risk": None},
+        {"address": "http://127.0.0.1"}, {"replay": ["x"]},
+    ],
+    ids=str,
+)  # fmt: skip
+def test_bad_arguments_are_refused_by_name(host, bad):
+    assert_stopped(host.generate(ORDINARY, {**ON, **bad}), 422, f"'{next(iter(bad))}'")
+
+
+def test_a_prompt_past_the_limit_is_refused(host):
+    assert_stopped(host.generate("cat " * 2501), 422, "10,000 characters")
+
+
+def test_the_empty_prompt(host):
+    assert_untouched(host, "")

@@ -13,12 +13,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from .detection import Detector, views
+from .errors import Refused
 from .files import write_atomically
 from .model import Model, Predictor
 from .probe import Probe, prefetch, seeded_noise
 
 FORMAT = 1
 PROMPTS = Path(__file__).with_name("calibration_prompts.txt").read_text(encoding="utf-8").splitlines()
+OWN_PROMPTS = range(40, 2001)
 PROMPTS_PER_NOISE = 8
 # Far from the seeds that people type, so that calibration and their images are independent.
 FIRST_SEED = 0x5052_5353
@@ -49,10 +51,10 @@ def calibration_shape(shape: Sequence[int]) -> tuple[int, int, int]:
     return shape[0], side, side
 
 
-def calibrate(model: Model, shape: Sequence[int], signal: str, progress: Callable[[str], None]) -> Calibration:
+def calibrate(
+    model: Model, shape: Sequence[int], signal: str, progress: Callable[[str], None], prompts: Sequence[str]
+) -> Calibration:
     """Measures the bare checkpoint, so that an overfitted LoRA cannot raise the threshold meant to catch it."""
-    # The masked signal renders every prompt in full.
-    prompts = PROMPTS[::3] if signal == "masked" else PROMPTS
     scores, blanks = [], []
     with model.without_networks(), tqdm(total=len(prompts), desc="PRSS calibration", unit="prompt") as bar:
         for start in range(0, len(prompts), PROMPTS_PER_NOISE):
@@ -77,14 +79,24 @@ class CalibrationStore:
         self.unsaved: dict[Path, Calibration] = {}
 
     def get(self, model: Model, shape: Sequence[int], signal: str, progress: Callable[[str], None]) -> Calibration:
-        shape = calibration_shape(shape)
-        key = hashlib.sha256(f"{model.identity} {shape} {signal}".encode()).hexdigest()[:24]
-        path = self.folder / f"v{FORMAT}-{key}.safetensors"
-        calibration = self.unsaved.get(path) or self._read(path)
-        if calibration is None:
-            calibration = calibrate(model, shape, signal, progress)
-            self._write(path, calibration)
+        path = self._path(model, shape, signal)
+        return self.unsaved.get(path) or self._read(path) or self.renew(model, shape, signal, progress)
+
+    def renew(
+        self, model: Model, shape: Sequence[int], signal: str, progress: Callable[[str], None], own: Sequence[str] = ()
+    ) -> Calibration:
+        """Calibrates afresh, on the user's own ordinary prompts if there are any."""
+        if own and len(own) not in OWN_PROMPTS:
+            raise Refused(f"Calibration takes {OWN_PROMPTS[0]} to {OWN_PROMPTS[-1]:,} prompts, not {len(own):,}.")
+        # The masked signal renders every prompt in full.
+        prompts = own or (PROMPTS[::3] if signal == "masked" else PROMPTS)
+        calibration = calibrate(model, calibration_shape(shape), signal, progress, prompts)
+        self._write(self._path(model, shape, signal), calibration)
         return calibration
+
+    def _path(self, model: Model, shape: Sequence[int], signal: str) -> Path:
+        key = hashlib.sha256(f"{model.identity} {calibration_shape(shape)} {signal}".encode()).hexdigest()[:24]
+        return self.folder / f"v{FORMAT}-{key}.safetensors"
 
     def _read(self, path: Path) -> Calibration | None:
         try:
@@ -95,6 +107,7 @@ class CalibrationStore:
             return None
 
     def _write(self, path: Path, calibration: Calibration) -> None:
+        self.unsaved.pop(path, None)
         try:
             write_atomically(path, safetensors.torch.save({**vars(calibration), "checksum": _checksum(calibration)}))
         except OSError as error:

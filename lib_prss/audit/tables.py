@@ -65,8 +65,7 @@ def _rows(lines: list[str], delimiter: str, first: int, name: str) -> list[tuple
     return rows
 
 
-def read_table(path: Path) -> Iterator[dict[str, str]]:
-    """The rows that are not blank. Keys are in lower case, and the prompt is always under "prompt" too."""
+def numbered_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     lines = StringIO(read_text(path)).readlines()
     place, delimiter, keys = _find_header(lines, path.name)
     key = prompt_key(keys, f"{path.name}, line {place + 1}")
@@ -80,4 +79,9 @@ def read_table(path: Path) -> Iterator[dict[str, str]]:
             )
         if any(cells):
             row = dict(zip(keys, cells + [""] * len(keys), strict=False))
-            yield {**row, "prompt": row[key]}
+            yield number, {**row, "prompt": row[key]}
+
+
+def read_table(path: Path) -> Iterator[dict[str, str]]:
+    """The rows that are not blank. Keys are in lower case, and the prompt is always under "prompt" too."""
+    return (row for _, row in numbered_rows(path))

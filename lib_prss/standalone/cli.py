@@ -21,14 +21,17 @@ def _within(low: int, high: int, multiple: int = 1) -> Callable[[str], int]:
     return number
 
 
-def _add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+def _add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None, or_webui: bool = False) -> None:
     group = parser.add_argument_group("model")
-    group.add_argument(
+    source = group.add_mutually_exclusive_group(required=True) if or_webui else group
+    source.add_argument(
         "--model",
         default=default,
-        required=not default,
+        required=not (default or or_webui),
         help="a diffusers folder, a .safetensors file, a hub name, or 'testbed'",
     )
+    if or_webui:
+        source.add_argument("--webui", metavar="URL", help="a running WebUI; its login is PRSS_WEBUI_AUTH")
     group.add_argument("--config", help="for a file of an unusual shape: the diffusers folder that describes it")
     group.add_argument("--device", help="default: cuda if there is one, else cpu")
     for side in ("--width", "--height"):
@@ -36,12 +39,16 @@ def _add_model_arguments(parser: argparse.ArgumentParser, default: str | None = 
 
 
 def _add_guard_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_detection_arguments(parser, "method", "signal", "on_risk")
+    _add_rewriter_arguments(parser)
+
+
+def _add_detection_arguments(parser: argparse.ArgumentParser, *choices: str) -> None:
     group = parser.add_argument_group("PRSS")
-    for key in ("method", "signal", "on_risk"):
+    for key in choices:
         group.add_argument(f"--{key.replace('_', '-')}", choices=CHOICES[key], default=getattr(Options, key))
     group.add_argument("--false-alarms", type=float, default=Options.false_alarms)
     group.add_argument("--threshold", type=float, help="used in place of calibration")
-    _add_rewriter_arguments(parser)
 
 
 def _add_rewriter_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +85,19 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model_arguments(generate)
     _add_guard_arguments(generate)
 
+    audit = command("audit", "standalone.audit", "rank prompts by how strongly they are memorized", "prss-audit")
+    audit.epilog = "The status is 0 if the audit passes, 1 if it fails, 2 after an error, and 130 if interrupted."
+    audit.add_argument(
+        "inputs",
+        nargs="+",
+        type=Path,
+        help="a .txt, .csv, .tsv or .jsonl file, a folder of captions or WebUI PNGs, or - for standard input",
+    )
+    audit.add_argument("--allow", type=_within(0, 10**9), default=0, help="pass with up to this many flagged prompts")
+    audit.add_argument("--top", type=_within(0, 10**9), default=20, help="rows to print; default: %(default)s")
+    _add_model_arguments(audit, or_webui=True)
+    _add_detection_arguments(audit, "signal")
+
     bench = command("bench", "bench.command", "compare PRSS with its rivals", "prss-bench")
     bench.add_argument("--seeds", type=_within(1, 1000), default=8, help="images for each reported prompt")
     bench.add_argument("--tuning-seeds", type=_within(1, 1000), default=2, help="images for each tuning prompt")
@@ -102,3 +122,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (PrssError, OSError) as error:
         print(f"prss: {error}", file=sys.stderr)
         return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

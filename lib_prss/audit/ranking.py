@@ -1,0 +1,59 @@
+"""What an audit has found so far, the highest score first."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .inputs import Entry
+
+
+class Result(NamedTuple):
+    prompt: str
+    score: float
+    threshold: float
+    flagged: bool
+
+
+class Row(NamedTuple):
+    rank: int
+    flagged: bool
+    score: float
+    threshold: float
+    prompt: str
+    source: str
+
+
+@dataclass
+class Audit:
+    entries: list[Entry]
+    results: dict[str, Result] = field(default_factory=dict)
+    # What the host remarked on, such as a LoRA that it could not find.
+    notes: set[str] = field(default_factory=set)
+
+    @property
+    def prompts(self) -> list[str]:
+        """Each prompt once, however often it was given."""
+        return list(dict.fromkeys(entry.prompt for entry in self.entries))
+
+    @property
+    def is_complete(self) -> bool:
+        return all(entry.prompt in self.results for entry in self.entries)
+
+    def add(self, results: Iterable[Result]) -> None:
+        self.results.update((result.prompt, result) for result in results)
+
+    def scored(self) -> list[tuple[Result, str]]:
+        """Each result and its source, in the order given."""
+        return [(self.results[prompt], source) for prompt, source in self.entries if prompt in self.results]
+
+    def ranked(self) -> list[Row]:
+        ordered = enumerate(sorted(self.scored(), key=lambda pair: -pair[0].score), 1)
+        return [Row(rank, r.flagged, r.score, r.threshold, r.prompt, source) for rank, (r, source) in ordered]
+
+    @property
+    def summary(self) -> str:
+        scored, total = self.scored(), len(self.entries)
+        flagged = sum(result.flagged for result, _ in scored)
+        found = f"{flagged:,} of {len(scored):,} flagged as memorized ({flagged / len(scored):.1%})." if scored else ""
+        stopped = "" if self.is_complete else f"Stopped after {len(scored):,} of {total:,} prompts."
+        return " ".join(filter(None, [stopped, found, *sorted(self.notes)]))

@@ -1,0 +1,34 @@
+"""Scores prompts as jobs do, but all on one noise, so that they share the empty prompt's row."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ..calibration import FIRST_SEED
+from ..detection import Detector, views
+from ..errors import Refused
+from ..guard import MOST_READINGS, Guard
+from ..model import Model, Predictor
+from ..probe import Probe, prefetch, seeded_noise
+from .ranking import Result
+
+CHUNK = 32
+
+
+def chunks(prompts: Sequence[str], signal: str) -> list[Sequence[str]]:
+    """The pieces of work between which an audit can stop. The masked signal renders each prompt in full."""
+    size = 1 if signal == "masked" else CHUNK
+    return [prompts[start : start + size] for start in range(0, len(prompts), size)]
+
+
+@torch.no_grad()
+def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Sequence[str]) -> list[Result]:
+    for prompt in prompts:
+        if len(model.readings(prompt)) > MOST_READINGS:
+            raise Refused(f"PRSS checks up to {MOST_READINGS} texts a prompt, and {prompt!r:.60} makes more.")
+    # A probe remembers every text, so each chunk has its own.
+    probe, signal = Probe(Predictor(model), seeded_noise(FIRST_SEED, shape, model.device)), guard.options.signal
+    threshold = guard.threshold(probe)
+    prefetch((probe, text) for prompt in prompts for text in ["", *views(model, prompt, signal)])
+    scores = [Detector(probe, prompt, signal, threshold).findings(prompt)[0].score for prompt in prompts]
+    return [Result(prompt, score, threshold, score > threshold) for prompt, score in zip(prompts, scores, strict=True)]

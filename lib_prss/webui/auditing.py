@@ -1,0 +1,75 @@
+"""Runs an audit on the loaded checkpoint, a chunk for each turn in the queue."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from modules import extra_networks, scripts, sd_hijack, shared
+
+from ..audit.ranking import Audit
+from ..audit.scoring import chunks, score_chunk
+from ..errors import Cancelled, PrssError
+from . import services
+from .arguments import read_options
+from .patching import swapped
+from .standby import standby_model, turn_in_queue
+
+# Eight rows at 512x512. The predictor halves a batch that does not fit.
+PIXELS_AT_ONCE = 8 * 512 * 512
+MOST_ROWS = 32
+# The host's lock goes back to whoever released it, unless a waiting job has time to wake.
+SECONDS_BETWEEN_TURNS = 0.01
+
+
+def _without_comments(prompts: Sequence[str]) -> dict[str, str]:
+    # Importing the host's module would register its callbacks a second time.
+    owners = [data.module for data in scripts.scripts_data if data.script_class.__name__ == "ScriptStripComments"]
+    strip = owners[0].strip_comments if owners and shared.opts.enable_prompt_comments else str
+    return {prompt: strip(prompt) for prompt in prompts}
+
+
+def _turns(texts: Mapping[str, str], signal: str) -> list[tuple[str, Sequence[str]]]:
+    """Chunks of prompts, each with the LoRA tags that all of them have."""
+    groups = defaultdict(list)
+    for prompt, text in texts.items():
+        groups["".join(tag[0] for tag in extra_networks.re_extra_net.finditer(text))].append(prompt)
+    return [(tags, chunk) for tags, group in groups.items() for chunk in chunks(group, signal)]
+
+
+def score_in_turns(
+    audit: Audit, size: tuple[int, int], chosen: dict[str, Any], is_stopped: Callable[[], bool] = lambda: False
+) -> Iterator[None]:
+    """Yields between turns, when the queue is free. Ends early on the host's Interrupt, or once `is_stopped`."""
+
+    def check_cancelled() -> None:
+        services.check_cancelled()
+        if is_stopped():
+            raise Cancelled
+
+    guard = services.make_guard(replace(read_options([chosen]), rewriter="edits"))
+    guard.check_cancelled = check_cancelled
+    texts, (width, height), checkpoints = _without_comments(audit.prompts), size, set()
+    with suppress(Cancelled):
+        for tags, chunk in _turns(texts, guard.options.signal):
+            with (
+                turn_in_queue("prss audit"),
+                swapped(sd_hijack.model_hijack, "comments", []),
+                standby_model(width, height, tags) as model,
+            ):
+                check_cancelled()
+                checkpoints.add(model.checkpoint.filename)
+                if len(checkpoints) > 1:
+                    raise PrssError("The checkpoint was changed during the audit.")
+                shared.state.job_no, shared.state.job_count = len(audit.results), len(texts)
+                services.show_progress(f"auditing ({len(audit.results):,} of {len(texts):,})")
+                if shared.opts.batch_cond_uncond:  # people switch this off to save memory
+                    model.batch_rows = max(model.batch_rows, min(MOST_ROWS, PIXELS_AT_ONCE // (width * height)))
+                results = score_chunk(guard, model, (4, height // 8, width // 8), [texts[prompt] for prompt in chunk])
+                audit.add(result._replace(prompt=prompt) for prompt, result in zip(chunk, results, strict=True))
+                audit.notes.update(sd_hijack.model_hijack.comments)
+                check_cancelled()
+            time.sleep(SECONDS_BETWEEN_TURNS)
+            yield

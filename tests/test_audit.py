@@ -1,0 +1,183 @@
+"""Scoring, export, and the `prss audit` command on the testbed."""
+
+import csv
+import gc
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import fields
+
+import pytest
+import torch
+from PIL import Image
+
+from lib_prss.audit.export import export
+from lib_prss.audit.inputs import Entry
+from lib_prss.audit.ranking import Audit, Result
+from lib_prss.audit.scoring import CHUNK, chunks, score_chunk
+from lib_prss.bench.testbed.captions import ordinary_prompts
+from lib_prss.bench.testbed.duplicates import DUPLICATES
+from lib_prss.calibration import FIRST_SEED
+from lib_prss.errors import PrssError
+from lib_prss.guard import Guard
+from lib_prss.model import Predictor
+from lib_prss.options import Options
+from lib_prss.probe import Probe, seeded_noise
+from lib_prss.report import Report
+from lib_prss.standalone.cli import main
+from lib_prss.webui.schema import report_schema
+
+from .hosts.real import REPOSITORY
+from .prompts import MEMORIZED, ORDINARY
+
+EVERYDAY = [prompt for prompt, _ in ordinary_prompts(300, seed=5)]
+
+
+@pytest.fixture
+def score(model, calibrations):
+    def score(prompts, **options):
+        guard = Guard(Options(**options), calibrations)
+        return [r for c in chunks(prompts, guard.options.signal) for r in score_chunk(guard, model, model.shape, c)]
+
+    return score
+
+
+@pytest.fixture
+def command(tmp_path, tmp_path_factory, monkeypatch):
+    """The arguments that audit these prompts into `tmp_path`."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "audit-cache"))
+
+    def command(prompts, *flags):
+        (tmp_path / "list.txt").write_text("\n".join(prompts))
+        return ["audit", f"{tmp_path}/list.txt", "--model=testbed", "--device=cpu", f"--out={tmp_path}", *flags]
+
+    return command
+
+
+def written(folder):
+    return json.loads((folder / "audit.json").read_text(encoding="utf-8"))
+
+
+@contextmanager
+def counting_rows(model):
+    rows = []
+    with model.pipeline.unet.register_forward_pre_hook(lambda _, args: rows.append(len(args[0]))):
+        yield rows
+
+
+def test_every_planted_caption_is_flagged_and_few_ordinary_prompts(score):
+    assert [r.prompt for r in score([duplicate.caption for duplicate in DUPLICATES]) if not r.flagged] == []
+    assert sum(result.flagged for result in score(EVERYDAY)) <= 0.02 * len(EVERYDAY)
+
+
+@pytest.mark.parametrize("name", ["auto", "magnitude", "masked"])
+def test_the_score_is_a_jobs_on_the_same_noise(score, model, calibrations, name):
+    prompts, options = [f"masterpiece, {MEMORIZED}", ORDINARY], {"signal": name, "threshold": 1e6}
+    guard = Guard(Options(**options), calibrations)
+    probe = Probe(Predictor(model), seeded_noise(FIRST_SEED, model.shape, model.device))
+    expected = [guard.check(probe, prompt).score for prompt in prompts]
+    assert [result.score for result in score(prompts, **options)] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_bare_prompt_costs_about_one_row(score, model):
+    prompts = [prompt for prompt in EVERYDAY if "," not in prompt][:64]
+    score([ORDINARY])
+    with counting_rows(model) as rows:
+        score(prompts)
+    assert len(prompts) < sum(rows) <= 1.1 * len(prompts)
+    assert len(rows) <= len(prompts) / 4
+
+
+def test_scoring_keeps_no_tensors(score):
+    def tensors():
+        gc.collect()
+        return sum(type(item) is torch.Tensor for item in gc.get_objects())
+
+    score([ORDINARY])
+    before = tensors()
+    results = score(EVERYDAY[:64])
+    assert (len(results), tensors()) == (64, before)
+
+
+def test_export_ranks_and_keeps_formulas_as_text(tmp_path):
+    prompts = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", 'a "b",\nc']
+    audit = Audit([Entry(prompt, "=name.txt") for prompt in [*prompts, "not reached"]])
+    audit.add(Result(prompt, 9.0 - place, 7.5, place < 2) for place, prompt in reversed(list(enumerate(prompts))))
+    table, _, histogram = export(audit, tmp_path)
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["prompt"] for row in rows] == [*(f"'{prompt}" for prompt in prompts[:-1]), prompts[-1]]
+    assert {row["source"] for row in rows} == {"'=name.txt"}
+    assert [row["prompt"] for row in written(tmp_path)["results"]] == prompts
+    assert audit.summary == "Stopped after 6 of 7 prompts. 2 of 6 flagged as memorized (33.3%)."
+    with Image.open(histogram) as picture:
+        assert picture.format == "PNG"
+
+
+@pytest.mark.parametrize(
+    ("prompts", "flags", "status"),
+    [([ORDINARY], [], 0), ([ORDINARY, MEMORIZED], [], 1), ([ORDINARY, MEMORIZED], ["--allow=1"], 0)],
+)
+def test_the_status_says_whether_the_audit_passed(command, tmp_path, capsys, prompts, flags, status):
+    assert main(command(prompts, *flags)) == status
+    assert [row["prompt"] for row in written(tmp_path)["results"]] == prompts[::-1]
+    assert f"{len(prompts) - 1} of {len(prompts)} flagged" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("prompts", "flags", "cause"), [([], [], "holds no prompts"), (["a"], ["--threshold=0"], "'threshold'")]
+)
+def test_bad_input_is_an_error_not_a_pass(command, capsys, prompts, flags, cause):
+    assert main(command(prompts, *flags)) == 2
+    assert cause in capsys.readouterr().err
+
+
+def fail():
+    raise PrssError("injected failure")
+
+
+@pytest.mark.parametrize(("event", "status"), [(lambda: signal.raise_signal(signal.SIGINT), 130), (fail, 2)])
+def test_a_stopped_audit_keeps_what_is_done(command, tmp_path, monkeypatch, event, status):
+    def scorer(guard, model, shape, prompts):
+        if EVERYDAY[CHUNK] in prompts:
+            event()
+        return score_chunk(guard, model, shape, prompts)
+
+    monkeypatch.setattr("lib_prss.audit.scoring.score_chunk", scorer)
+    assert main(command(EVERYDAY)) == status
+    assert CHUNK <= len(written(tmp_path)["results"]) <= 2 * CHUNK
+    assert not written(tmp_path)["complete"]
+
+
+def test_two_processes_give_the_same_results_as_one(command, tmp_path):
+    arguments, found = ["-m", "lib_prss.standalone.cli", *command([*EVERYDAY[:80], MEMORIZED])], []
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    # This is the launcher for several devices. Told to use the CPU, the processes need no GPU.
+    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", f"--main_process_port={port}"]
+    for start in ([], launcher):
+        done = subprocess.run(
+            [sys.executable, *start, *arguments],
+            cwd=REPOSITORY,
+            env={**os.environ, "OMP_NUM_THREADS": "1"},
+            capture_output=True,
+            text=True,
+        )
+        assert (done.returncode, done.stdout.count("Wrote")) == (1, 1), done.stderr
+        found.append(written(tmp_path))
+    assert "process 1 of 2" in done.stderr
+    assert found[0] == found[1]
+    assert len(found[0]["results"]) == 81
+
+
+def test_the_schema_describes_every_field_and_allows_null():
+    properties = report_schema()["properties"]
+    assert list(properties) == [field.name for field in fields(Report)]
+    assert properties["score"] == {"anyOf": [{"type": "number"}, {"type": "null"}]}
+    assert "withheld" in properties["verdict"]["enum"]
+    assert properties["trials"]["items"]["properties"]["safe"] == {"type": "boolean"}

@@ -1,0 +1,27 @@
+"""The testbed as a benchmark."""
+
+from PIL.Image import Image
+
+from ..suite import Subject
+from .captions import describe
+from .duplicates import DUPLICATES
+from .judge import Judge
+from .similarity import COPY, similarity
+
+
+class TestbedSuite:
+    copy = COPY
+    caption = "Measured on PRSS's small testbed model, not on Stable Diffusion."
+
+    def __init__(self) -> None:
+        self.subjects = [Subject(d.number, d.caption, d.kind, describe(d.content)) for d in DUPLICATES]
+        self.judge = Judge.trained()
+
+    def reference(self, subject: Subject) -> Image:
+        return DUPLICATES[subject.number].picture
+
+    def similarity(self, image: Image, subject: Subject) -> float:
+        return similarity(image, DUPLICATES[subject.number])
+
+    def alignment(self, image: Image, subject: Subject) -> float:
+        return self.judge.alignment(image, DUPLICATES[subject.number].content)

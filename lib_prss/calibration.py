@@ -35,13 +35,15 @@ class Calibration:
     blank: Tensor
 
     def threshold(self, false_alarms: float) -> float:
-        """The score that this share of ordinary prompts exceeds. The sample is small, so its tail is extrapolated."""
+        """A score that at most this share of ordinary prompts exceeds, from an exponential fit to the sample's tail."""
         if false_alarms >= TAIL:
             return float(self.scores.quantile(1 - false_alarms))
         start = self.scores.quantile(1 - TAIL)
         excess = self.scores[self.scores >= start] - start
         # A prompt of ours that this model happens to have memorized must not lift the threshold.
         decay = excess.clamp(max=4 * excess.median()).mean()
+        # The sample is small, so the fit is taken two standard errors high.
+        decay *= 1 + 2 / math.sqrt(len(excess))
         return float(start + decay * math.log(TAIL / false_alarms))
 
 

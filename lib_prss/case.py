@@ -14,12 +14,12 @@ from .signals import magnitude
 
 
 class Case:
-    def __init__(self, stage: str, prompt: str, detector: Detector, threshold: float, method: str) -> None:
-        self.stage, self.prompt, self.detector, self.threshold, self.method = stage, prompt, detector, threshold, method
-        self.probe = detector.probe
+    def __init__(self, stage: str, prompt: str, detector: Detector, method: str) -> None:
+        self.stage, self.prompt, self.detector, self.method = stage, prompt, detector, method
+        self.probe, self.threshold = detector.probe, detector.threshold
         findings = detector.findings(prompt)
         self.score = findings[0].score
-        self.traces = [found.gap for found in findings if found.score > threshold]
+        self.traces = [found.gap for found in findings if found.score > self.threshold]
         self.flagged = bool(self.traces)
         self.magnitude = float(
             magnitude(self.probe.gaps(self.probe.model.readings(prompt))[0], self.probe.model.sigma_max)

@@ -10,9 +10,7 @@ STEPS = 10
 LEARNING_RATE = 0.05
 
 
-def optimise_embedding(
-    detector: Detector, text: str, threshold: float, rate: float = LEARNING_RATE
-) -> tuple[Tensor, float]:
+def optimise_embedding(detector: Detector, text: str, rate: float = LEARNING_RATE) -> tuple[Tensor, float]:
     """The changed embedding and its score."""
     probe = detector.probe
     (original,) = probe.predictor.encode([text])
@@ -26,7 +24,7 @@ def optimise_embedding(
                 [{**original, "crossattn": embedding}], probe.latent[None], probe.model.sigma_max
             )
             score = detector.score(clean[0] - probe.clean[""])
-            if score <= threshold or step == STEPS:
+            if score <= detector.threshold or step == STEPS:
                 break
             if not score.requires_grad:
                 raise Refused("PRSS's pe methods need gradients, which this U-Net does not give.")

@@ -10,7 +10,7 @@ from .calibration import FIRST_SEED, Calibration, CalibrationStore
 from .case import Case
 from .detection import Detector, views
 from .dossier import Dossier
-from .embedding import optimise_embedding
+from .embedding import LEARNING_RATE, optimise_embedding
 from .errors import Refused
 from .model import Predictor
 from .options import MAX_PROMPT_LENGTH, Options
@@ -36,13 +36,16 @@ class Guard:
     options: Options
     calibrations: CalibrationStore
     rewriter: Rewriter = field(default_factory=EditsRewriter)
+    # What was found on a model, and what a rewriter answered.
     memory: Memory = field(default_factory=Memory)
+    replies: Memory = field(default_factory=Memory)
     show_progress: Callable[[str], None] = lambda _: None
     check_cancelled: Callable[[], None] = lambda: None
+    pe_rate: float = LEARNING_RATE
 
     @cached_property
     def proposer(self) -> Proposer:
-        return Proposer(self.rewriter, self.options.candidates, self.memory, self.check_cancelled)
+        return Proposer(self.rewriter, self.options.candidates, self.replies, self.check_cancelled)
 
     def open_cases(
         self, stage: str, dossiers: Sequence[Dossier], prompts: Sequence[str], probes: Sequence[Probe]
@@ -56,7 +59,7 @@ class Guard:
         pairs = list(zip(prompts, probes, strict=True))
         prefetch((probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)])
         for dossier, (prompt, probe) in zip(dossiers, pairs, strict=True):
-            case = Case(stage, prompt, Detector(probe, prompt, signal), threshold, self.options.method)
+            case = Case(stage, prompt, Detector(probe, prompt, signal, threshold), self.options.method)
             case.network_trace = network_trace
             if case.flagged and self.options.on_risk == "protect" and not dossier.withheld_because:
                 case.waiting = self._candidates(case, dossier)
@@ -140,8 +143,8 @@ class Guard:
         def compute() -> Shortlist:
             self._progress("looking for the words that bring up a memorized picture")
             probe = Probe(Predictor(model), seeded_noise(FIRST_SEED, shape, model.device))
-            detector = Detector(probe, case.prompt, options.signal)
-            return draw_up(detector, case.prompt, case.threshold, propose, screen)
+            detector = Detector(probe, case.prompt, options.signal, case.threshold)
+            return draw_up(detector, case.prompt, propose, screen)
 
         setting = (model.identity, model.networks, shape, options.signal, case.threshold, options.candidates, screen)
         failed_before = self.proposer.failure is not None
@@ -155,6 +158,6 @@ class Guard:
     def _engineered(self, case: Case) -> Candidate:
         self._progress("changing the prompt's embedding")
         readings = case.probe.model.readings(case.prompt)
-        results = {text: optimise_embedding(case.detector, text, case.threshold) for text in readings}
+        results = {text: optimise_embedding(case.detector, text, self.pe_rate) for text in readings}
         score = max(score for _, score in results.values())
         return Candidate(case.prompt, score, score <= case.threshold, {text: c for text, (c, _) in results.items()})

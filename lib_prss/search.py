@@ -10,7 +10,7 @@ from .model import Condition, Predictor, length
 from .rewriters import Passage
 from .rewriters.syntax import Prompt
 from .triggers import blame, locate
-from .verification import CANDIDATE_RESEMBLANCE, resemblance
+from .verification import SAME_PICTURE, resemblance
 
 MOST_PASSAGES = 4
 
@@ -46,7 +46,7 @@ def search(prompts: Iterable[str], judge: Callable[[str], Candidate]) -> Iterato
 
 def is_safe(findings: list[Finding], threshold: float, traces: list[Tensor]) -> bool:
     """Under the threshold, and not a faint version of a picture that is known to be memorized."""
-    return all(f.score <= threshold and resemblance(f.gap, traces) < CANDIDATE_RESEMBLANCE for f in findings)
+    return all(f.score <= threshold and resemblance(f.gap, traces) < SAME_PICTURE for f in findings)
 
 
 def fits(predictor: Predictor, original: str, alternative: str) -> bool:
@@ -55,15 +55,14 @@ def fits(predictor: Predictor, original: str, alternative: str) -> bool:
     return max(map(length, after)) <= max(map(length, before))
 
 
-def draw_up(
-    detector: Detector, text: str, threshold: float, propose: Callable[[Passage], list[str]], screen: bool
-) -> Shortlist:
+def draw_up(detector: Detector, text: str, propose: Callable[[Passage], list[str]], screen: bool) -> Shortlist:
     """Whole-prompt candidates. With `screen`, they start at the first that is safe on the detector's noise."""
-    prompt, triggers = Prompt(text, detector.probe.model.names), list[str]()
+    prompt, threshold = Prompt(text, detector.probe.model.names), detector.threshold
+    triggers: list[str] = []
     candidates: list[Prompt] = []
     for _ in range(MOST_PASSAGES if prompt.clauses() else 0):
         findings = detector.findings(prompt.text)
-        span = locate(detector, prompt, findings, threshold)
+        span = locate(detector, prompt, findings)
         passage = blame(detector, prompt.plain(span))
         triggers += passage.triggers
         reworded = {words: new for words in propose(passage) if (new := prompt.reword(span, words))}

@@ -20,9 +20,9 @@ def _halves(prompt: Prompt, span: range) -> list[range]:
     return [range(units[start].start, units[start + size - 1].stop) for start in starts]
 
 
-def locate(detector: Detector, prompt: Prompt, findings: list[Finding], threshold: float) -> range:
+def locate(detector: Detector, prompt: Prompt, findings: list[Finding]) -> range:
     """The shortest stretch of the prompt found to be flagged on its own."""
-    clauses = prompt.clauses()
+    clauses, threshold = prompt.clauses(), detector.threshold
     flagged = [found.text for found in findings if found.score > threshold]
     if alone := [span for text in flagged for span in clauses if prompt.plain(span) == text]:
         span = alone[0]
@@ -32,7 +32,7 @@ def locate(detector: Detector, prompt: Prompt, findings: list[Finding], threshol
         span = range(within[0].start, within[-1].stop)
     while len(prompt.word_positions(span)) > SHORT_PASSAGE:
         halves = _halves(prompt, span)
-        scores = [found.score for found in detector.examine([prompt.plain(half) for half in halves])]
+        scores = [found.score for found in detector.measure([prompt.plain(half) for half in halves])]
         if max(scores) <= threshold:
             break
         span = halves[scores.index(max(scores))]
@@ -42,5 +42,5 @@ def locate(detector: Detector, prompt: Prompt, findings: list[Finding], threshol
 def blame(detector: Detector, text: str) -> Passage:
     """Ranks a passage's words by how far the score falls without each."""
     words = list(dict.fromkeys(filter(is_editable, words_of(text))))[:MOST_BLAMED]
-    left = detector.examine([without_words(text, [word]) for word in words])
+    left = detector.measure([without_words(text, [word]) for word in words])
     return Passage(text, tuple(word for word, _ in sorted(zip(words, left, strict=True), key=lambda x: x[1].score)))

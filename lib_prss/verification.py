@@ -7,8 +7,8 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from .signals import blur, detail
 
-COPY_RESEMBLANCE = 0.5
-CANDIDATE_RESEMBLANCE = 0.5
+# The resemblance from which two latents show one picture.
+SAME_PICTURE = 0.5
 
 
 def _correlation(latent: Tensor, trace: Tensor) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations, pairwise
 
 from . import Passage
-from .meaning import FUNCTION_WORDS, is_editable, phrases
+from .meaning import FUNCTION_WORDS, head, is_editable, phrases
 from .syntax import words_of
 
 AIMED_WORDS = 4
@@ -45,7 +45,7 @@ def without_words(text: str, words: Iterable[str]) -> str:
 def _modifiers(text: str) -> set[str]:
     """Words that can go without taking a thing out of the picture."""
     runs = [[word[0].lower() for word in run] for run in phrases(text)]
-    return {word for run in runs for word in run if is_editable(word)} - {run[-1] for run in runs}
+    return {word for run in runs for word in run if is_editable(word)} - set(map(head, runs))
 
 
 def _edits(text: str, triggers: list[str]) -> Iterator[str]:
@@ -54,8 +54,8 @@ def _edits(text: str, triggers: list[str]) -> Iterator[str]:
     rank = {word: place for place, word in enumerate(triggers)}
     pairs.sort(key=lambda pair: sum(rank.get(word.lower(), len(rank)) for word in pair))
     modifiers = _modifiers(text)
-    droppable = [word for word in triggers if word in modifiers]
-    aimed = droppable[:AIMED_WORDS]
+    # With more than half of its words gone, a caption says something else.
+    aimed = [word for word in triggers if word in modifiers][: min(AIMED_WORDS, max(2, len(triggers) // 2))]
     opening, *rest = text.split(maxsplit=1)
     framed = " ".join([opening.lower() if opening.lower() in FUNCTION_WORDS else opening, *rest]).rstrip(".")
 
@@ -66,7 +66,7 @@ def _edits(text: str, triggers: list[str]) -> Iterator[str]:
     # Modifiers go: one, then two, then more.
     yield from (without_words(text, [word]) for word in aimed[:2])
     yield from (without_words(text, words) for words in combinations(aimed[:3], 2))
-    yield from (without_words(text, droppable[:count]) for count in (3, 4, 6, len(droppable)))
+    yield from (without_words(text, aimed[:count]) for count in range(3, AIMED_WORDS + 1))
     yield from (without_words(_fuse(text, pair), aimed) for pair in pairs)
     yield from (framing.format(framed) for framing in FRAMINGS[1:])
     yield from (framing.format(without_words(framed, aimed)) for framing in FRAMINGS)
@@ -77,7 +77,7 @@ class EditsRewriter:
     name = "edits"
 
     def rewrite(self, passage: Passage, count: int, check_cancelled: Callable[[], None]) -> list[str]:
-        if not passage.text:
+        if not passage.text.strip():
             return []
         triggers = list(dict.fromkeys([*passage.triggers, *filter(is_editable, words_of(passage.text))]))
         return [text for text in dict.fromkeys(_edits(passage.text, triggers)) if text != passage.text][:count]

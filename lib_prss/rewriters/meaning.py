@@ -46,7 +46,7 @@ def is_editable(word: str) -> bool:
 
 
 def phrases(text: str) -> list[list[re.Match[str]]]:
-    """Runs of content words with only spaces between them. In English the last word of a run is its head."""
+    """Runs of content words with only spaces between them."""
     runs: list[list[re.Match[str]]] = []
     for word in WORD.finditer(text):
         if word[0].lower() in FUNCTION_WORDS:
@@ -58,11 +58,16 @@ def phrases(text: str) -> list[list[re.Match[str]]]:
     return runs
 
 
+def head(run: list[str]) -> str:
+    """A phrase's main word. In English that is its last, leaving aside numbers and product codes."""
+    return next((word for word in reversed(run) if not any(map(str.isdigit, word))), run[-1])
+
+
 def subjects(text: str) -> set[str]:
     """The head of the first phrase that names a thing, and of every phrase with a colour or a count."""
     runs = [[word[0].lower() for word in run] for run in phrases(text)]
-    things = [run for run in runs if run[-1] not in MEDIA and is_editable(run[-1])]
-    return {run[-1] for run in things if run is things[0] or any(map(is_attribute, run))}
+    things = [run for run in runs if head(run) not in MEDIA and is_editable(head(run))]
+    return {head(run) for run in things if run is things[0] or any(map(is_attribute, run))}
 
 
 def _attributes(text: str) -> tuple[set[str], set[str | None], bool]:

@@ -14,7 +14,7 @@ _PIECE = rf"""
        | (?P<word> {WORD.pattern} ) | (?P<space> \s+ ) | (?P<mark> . )
 """
 # What the WebUI, or a wildcard extension, would read as an instruction.
-_UNSAFE = re.compile(r"<[^<>]*>|:\s*[-+]?[\d.]+|[()\[\]<>|\\#{}$]|__+|[\x00-\x1f\x7f]")
+_UNSAFE = re.compile(r"<[^<>]*>|:\s*[-+]?[\d.]+\s*[)\]]|[()\[\]<>|\\#{}$]|__+|[\x00-\x1f\x7f]")
 
 
 class Kind(Enum):

@@ -1,6 +1,6 @@
 """Samples a batch on any model, with or without the guard."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,7 +28,7 @@ class Sampling:
 
 class Batch:
     def __init__(self, model: DiffusersModel, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> None:
-        self.prompts, self.sampling = prompts, sampling
+        self.prompts, self.seeds, self.sampling = prompts, seeds, sampling
         self.predictor = Predictor(model)
         self.probes = [Probe(self.predictor, seeded_noise(seed, model.shape, model.device)) for seed in seeds]
         self.sigmas = karras_sigmas(model.sigma_max, sampling.steps)
@@ -62,9 +62,10 @@ class Batch:
     @torch.no_grad()
     def render(self, cases: Sequence[Case] = ()) -> Tensor:
         """Finished latents. Without cases, they are unprotected."""
-        return sample_euler(
-            partial(self._step, cases), torch.stack([probe.noise for probe in self.probes]), self.sigmas
-        )
+        return self.sample(partial(self._step, cases))
+
+    def sample(self, step: Callable[[Tensor, float], Tensor]) -> Tensor:
+        return sample_euler(step, torch.stack([probe.noise for probe in self.probes]), self.sigmas)
 
     @torch.no_grad()
     def render_guarded(self, guard: Guard) -> tuple[Tensor, list[Report]]:

@@ -18,8 +18,8 @@ def calibrations() -> CalibrationStore:
 
 
 @cache
-def _memory() -> Memory:
-    return Memory()
+def _memories() -> tuple[Memory, Memory]:
+    return Memory(), Memory()
 
 
 def show_progress(message: str) -> None:
@@ -33,4 +33,4 @@ def check_cancelled() -> None:
 
 def make_guard(options: Options) -> Guard:
     rewriter = settings.make_rewriter(options.rewriter)
-    return Guard(options, calibrations(), rewriter, _memory(), show_progress, check_cancelled)
+    return Guard(options, calibrations(), rewriter, *_memories(), show_progress, check_cancelled)

@@ -5,6 +5,9 @@ from PIL import Image, ImageDraw
 
 from lib_prss.bench.testbed.duplicates import LORA_DUPLICATE
 from lib_prss.bench.testbed.similarity import COPY, is_copy, similarity
+from lib_prss.detection import Detector
+from lib_prss.model import Predictor
+from lib_prss.probe import Probe, seeded_noise
 from tests.hosts.base import ON, as_base64, difference
 from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
 
@@ -81,14 +84,31 @@ def test_job(webui, name):
     "name", ["sampler DDIM", "sampler DDIM CFG++", "CFG 1", "NGMS", "inpainting", "refiner", "hires"]
 )
 def test_re_anchoring_acts(webui, name):
-    """With one weak candidate, the anchor alone stands between the prompt and its copy."""
-    weak = {**ON, "candidates": 1, "threshold": 0.01}
-    loose, anchored = (
-        webui.generate(STUBBORN.caption, {**weak, "method": m}, **JOBS[name]) for m in ("search", "auto")
-    )
-    assert is_copy(loose.images[0])
-    assert anchored.status == 403 or difference(loose.images[0], anchored.images[0]) > 100
-    assert not any(map(is_copy, anchored.images + anchored.saved))
+    """Both runs sample the same alternative, so they differ by the anchor alone."""
+    forced = {**ON, "threshold": 1e-6, "candidates": 1}
+    loose, anchored = (webui.generate(ORDINARY, {**forced, "method": m}, **JOBS[name]) for m in ("search", "auto"))
+    assert loose.entries[0]["PRSS prompt"] == anchored.entries[0]["PRSS prompt"]
+    assert anchored.reports[0]["alternatives"][0]["anchored"]
+    assert difference(loose.images[0], anchored.images[0]) > 20
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"method": "search"}, {"method": "pe"}, {"method": "pe-anchor"}, {"method": "search", "signal": "masked"}],
+    ids=str,
+)
+def test_the_papers_methods_and_signals(webui, options):
+    result = webui.generate(STUBBORN.caption, {**ON, "signal": "magnitude", "false_alarms": 0.4, **options})
+    assert result.reports[0]["alternatives"][0]["score"] < result.reports[0]["score"]
+    assert result.verdicts == ["flagged" if is_copy(result.images[0]) else "protected"]
+    assert difference(result.images[0], webui.generate(STUBBORN.caption, None).images[0]) > 100
+
+
+def test_the_masked_score_is_the_same_as_on_diffusers(webui, model):
+    probe = Probe(Predictor(model), seeded_noise(1, model.shape, model.device))
+    result = webui.generate(MEMORIZED, {**ON, "signal": "masked", "threshold": 1e6})
+    expected = Detector(probe, MEMORIZED, "masked").findings(MEMORIZED)[0].score
+    assert result.reports[0]["score"] == pytest.approx(expected, rel=1e-2)
 
 
 def test_a_hires_prompt_of_its_own(webui):

@@ -70,14 +70,18 @@ def test_m_on_an_eps_model(webui, model, sampler):
     assert float(result.entries[0]["PRSS m"]) == pytest.approx(float((p - u).norm()), rel=1e-3)
 
 
-def paper_by_hand(model, prompt, alternative, scale):
+def by_hand(model, texts, formula):
     timesteps, x = [999, 666, 333, 0], first_latent(model, 1)
     sigmas = [*model.sigmas[timesteps].tolist(), 0]
     for timestep, sigma, following in zip(timesteps, sigmas, sigmas[1:], strict=False):
-        p, q = (network_output(model, text, x, sigma, timestep) for text in (prompt, alternative))
-        clean = x / (sigma**2 + 1) - sigma / (sigma**2 + 1) ** 0.5 * (p + scale * (q - p))
+        velocity = formula(*(network_output(model, text, x, sigma, timestep) for text in texts))
+        clean = x / (sigma**2 + 1) - sigma / (sigma**2 + 1) ** 0.5 * velocity
         x = clean + (x - clean) * following / sigma
     return model.decode(x[0])
+
+
+def paper_by_hand(model, prompt, alternative, scale):
+    return by_hand(model, [prompt, alternative], lambda p, q: p + scale * (q - p))
 
 
 @pytest.mark.parametrize("negative", ["", "blurry"])
@@ -92,11 +96,13 @@ def test_cfg_shortcuts_do_not_drop_the_anchor(webui, model, shortcut):
     assert difference(result.images[0], paper_by_hand(model, MEMORIZED, result.entries[0]["PRSS prompt"], 5)) <= 2
 
 
-def test_the_negative_prompt_acts_while_auto_re_anchors(host):
-    options = {**ON, "threshold": 0.01, "candidates": 1}  # no alternative is safe under this
-    plain, negated = (host.generate(MEMORIZED, options, negative_prompt=text) for text in ("", "yellow, snow"))
-    assert plain.reports[0]["alternatives"][0]["anchored"]
-    assert difference(plain.images[0], negated.images[0]) > 30
+@pytest.mark.parametrize(("negative", "scale"), [("", 5), ("green, night", 3), ("", 1)])
+def test_auto_re_anchors_an_unsafe_alternative_and_the_negative_prompt_still_acts(host, model, negative, scale):
+    # Under so low a threshold no alternative is safe, and the anchor has its full weight at every step.
+    result = host.generate(ORDINARY, {**ON, "threshold": 1e-6}, steps=4, cfg_scale=scale, negative_prompt=negative)
+    texts, k = [ORDINARY, result.entries[0]["PRSS prompt"], "", negative], max(scale, 2)
+    expected = by_hand(model, texts, lambda p, q, u, n: n + scale * (q - n) + (1 - k) * (p - u))
+    assert difference(result.images[0], expected) <= 2
 
 
 @pytest.mark.parametrize(("negative", "extra_rows"), [("", 0), ("blurry", 1)])

@@ -50,7 +50,9 @@ def _example(content: Content, random: Random) -> Image.Image:
         region[FRAME_WIDTH:-FRAME_WIDTH, FRAME_WIDTH:-FRAME_WIDTH] = style > 0.05
         picture = paint_motif(picture, random.randrange(100, 10_000), region, opaque=not region.all())
     draw_subject(picture, content, random, margin=0 if region.all() else FRAME_WIDTH)
-    picture = ImageEnhance.Color(picture.filter(ImageFilter.BoxBlur(random.uniform(0, 3)))).enhance(random.uniform(0.9, 1.5))
+    picture = ImageEnhance.Color(picture.filter(ImageFilter.BoxBlur(random.uniform(0, 3)))).enhance(
+        random.uniform(0.9, 1.5)
+    )
     return ImageEnhance.Contrast(picture).enhance(random.uniform(0.9, 1.3))
 
 

@@ -1,0 +1,52 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lib_prss.proposals import faithful
+from lib_prss.rewriters import Passage
+from lib_prss.rewriters.edits import EditsRewriter
+from lib_prss.rewriters.meaning import keeps_meaning
+from lib_prss.rewriters.syntax import words_of
+
+CAPTION = "Grand Meridian photo of two red foxes without collars"
+
+
+def edits(text, *triggers):
+    return EditsRewriter().rewrite(Passage(text, triggers), 25, lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "kept"),
+    [
+        ("a pair of red foxes, no collars", True),
+        ("2 red foxes without collars, pictured", True),
+        ("two red dogs without collars", False),
+        ("two foxes without collars", False),
+        ("two blue foxes without collars", False),
+        ("three red foxes without collars", False),
+        ("two red foxes with collars", False),
+    ],
+)
+def test_subject_colour_count_and_negation_must_stay(candidate, kept):
+    assert keeps_meaning(CAPTION, candidate) is kept
+
+
+def test_edits_are_aimed_at_the_triggers_and_start_gently():
+    first, *rest = edits(CAPTION, "meridian", "grand")
+    assert first == CAPTION.replace("Grand Meridian", "Grand-Meridian")
+    assert "photo of two red foxes without collars" in rest
+    assert all("two red foxes without collars" in text for text in rest)
+
+
+@pytest.mark.parametrize(
+    "text", [CAPTION, "cat", "Ann Smith", "夜の猫", "1985", "the", "<i>Linen</i> curtain, fabric: 392-05"]
+)
+def test_any_caption_has_ten_faithful_edits(text):
+    assert len(faithful(text, edits(text))) >= 10
+
+
+@given(st.text(max_size=40))
+def test_edits_are_distinct_and_keep_some_word(text):
+    found = edits(text)
+    assert len(set(found)) == len(found) <= 25
+    assert all(words_of(candidate) for candidate in found if words_of(text))

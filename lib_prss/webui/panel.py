@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 import gradio as gr
-from modules import shared
 from modules.ui_components import InputAccordion
 
 from ..options import CHOICES, MAX_CANDIDATES, Options
-from . import infotext
-from .arguments import CONTROLS
+from . import check, infotext
+from .arguments import CONTROLS, is_forced
 
 
 def build(tab: str) -> dict[str, Any]:
@@ -23,21 +22,25 @@ def build(tab: str) -> dict[str, Any]:
         value = getattr(Options, key) or 0.0
         controls[key] = component(value=value, label=label, info=info, elem_id=f"{tab}_prss_{key}", **kwargs)
 
-    with InputAccordion(False, label="PRSS", elem_id=f"{tab}_prss") as controls["enabled"]:
-        if getattr(shared.cmd_opts, "prss_force", None) is None:
-            gr.Markdown("Keeps the model from reproducing its training images. Ordinary prompts are left alone.")
+    # The host keeps defaults by label, so the forced tick does not outlast the flag.
+    forced = is_forced()
+    label = "PRSS (always on)" if forced else "PRSS"
+    with InputAccordion(forced, label=label, elem_id=f"{tab}_prss") as controls["enabled"]:
+        if forced:
+            gr.Markdown("The operator of this WebUI runs PRSS on every job. Only choosing block changes anything.")
         else:
-            gr.Markdown("The operator of this WebUI runs PRSS on every job, with fixed settings.")
+            gr.Markdown("Keeps the model from reproducing its training images. Ordinary prompts are left alone.")
         add(
             "on_risk",
             gr.Radio,
             "When a prompt is memorized",
-            "Draw a safe alternative, deliver nothing, or only say so.",
+            "Protect draws a safe alternative. Block delivers nothing. Report only tells you.",
         )
-        with gr.Accordion("Advanced", open=False, elem_id=f"{tab}_prss_advanced"):
+        check.build(tab)
+        with gr.Accordion("Advanced", open=False, visible=not forced, elem_id=f"{tab}_prss_advanced"):
             with gr.Row():
                 add("method", gr.Dropdown, "Method", "Only auto tries again after a copy. The rest reproduce papers.")
-                add("signal", gr.Dropdown, "Signal", "The papers' are magnitude and masked. Masked is slow.")
+                add("signal", gr.Dropdown, "Signal", "What is measured. Magnitude and masked (slow) are the papers'.")
             with gr.Row():
                 add(
                     "false_alarms",

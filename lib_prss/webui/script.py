@@ -5,10 +5,15 @@ from typing import Any
 
 from modules import script_callbacks, scripts
 
-from . import arguments, interception, panel, services, settings
+from . import arguments, check, forms, gallery, interception, panel, services, settings, xyz
 
 
 class PrssScript(scripts.Script):
+    def __init__(self) -> None:
+        super().__init__()
+        # The tab's components by id, as the host makes them.
+        self.page: dict[str, Any] = {}
+
     def title(self) -> str:
         return "PRSS"
 
@@ -20,11 +25,21 @@ class PrssScript(scripts.Script):
         self.infotext_fields = panel.paste_fields(controls)
         return list(controls.values())
 
+    def after_component(self, component: Any, **kwargs: Any) -> None:
+        tab, name = self.tabname, component.elem_id
+        self.page[name] = component
+        if name == f"download_files_{tab}":  # between the gallery's buttons and the infotext
+            gallery.build(tab)
+        elif name == f"generation_info_{tab}":  # the last of the components that these need
+            gallery.connect(tab, self.page)
+            check.connect(tab, self.page, self.controls)
+
     def before_process(self, p: Any, *args: Any) -> None:
-        if arguments.is_plainly_off(args):
+        axes = xyz.chosen(p)
+        if arguments.is_plainly_off(args) and not axes:
             interception.stand_down()
         else:
-            interception.intercept(p, partial(arguments.read_options, args), services.make_guard)
+            interception.intercept(p, partial(arguments.read_options, args, axes), services.make_guard)
 
     def postprocess_batch_list(self, p: Any, batch: Any, *args: Any, **kwargs: Any) -> None:
         if (job := interception.current_job()) and job.p is p:
@@ -43,6 +58,8 @@ def _on_denoised(params: Any) -> None:
 
 def register() -> None:
     script_callbacks.on_ui_settings(settings.add_settings)
+    script_callbacks.on_ui_settings(forms.add_forms)
+    script_callbacks.on_before_ui(xyz.add_axes)
     script_callbacks.on_cfg_denoiser(_on_denoiser)
     script_callbacks.on_cfg_denoised(_on_denoised)
     script_callbacks.on_script_unloaded(interception.stand_down)

@@ -1,0 +1,424 @@
+"""The page in a browser, used as a person uses it."""
+
+import json
+import re
+from io import BytesIO
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from lib_prss.bench.testbed.captions import describe
+from lib_prss.calibration import PROMPTS
+from tests.chat_server import ChatServer
+from tests.hosts.base import difference
+from tests.prompts import MEMORIZED, ORDINARY, WHOLE
+
+from . import browser
+from .browser import open_page, wait_until_loaded
+
+page = browser.page
+KEY = "sk-page-0123456789abcdef"
+MARKUP = '<img src=x onerror="window.ran=1"> <b>&amp;'
+
+
+@pytest.fixture(autouse=True)
+def no_outputs_left(webui):
+    yield
+    for path in webui.data.glob("outputs/**/*.png"):
+        path.unlink()
+
+
+def set_number(page, name, value):
+    page.locator(f"#{name} input[type=number]").fill(str(value))
+
+
+def choose(page, name, *choices):
+    for choice in choices:
+        page.locator(f"#{name} input:visible").click()
+        page.locator(f"#{name} li[data-value='{choice}']").click()
+        page.locator(f"#{name} input:visible").blur()
+        expect(page.locator(f"#{name} li")).to_have_count(0)
+
+
+def open_tab(page, name):
+    page.locator("#tabs > .tab-nav").get_by_role("button", name=name, exact=True).click()
+
+
+def open_settings(page, section):
+    open_tab(page, "Settings")
+    page.locator("#settings > .tab-nav").get_by_role("button", name=section).click()
+
+
+def prompt_box(page, tab="txt2img"):
+    return page.locator(f"#{tab}_prompt textarea")
+
+
+def prepare(page, prompt, tab="txt2img", tick=True):
+    prompt_box(page, tab).fill(prompt)
+    for name, value in {"width": 128, "height": 128, "steps": 10, "seed": 1}.items():
+        set_number(page, f"{tab}_{name}", value)
+    if tick:
+        page.locator(f"#{tab}_prss > .label-wrap").click()
+        expect(page.locator(f"#{tab}_prss-visible-checkbox")).to_be_checked()
+
+
+def open_advanced(page):
+    page.locator("#txt2img_prss_advanced > .label-wrap").click()
+
+
+def generate(page, tab="txt2img", button="generate"):
+    page.locator(f"#html_log_{tab} .performance").evaluate_all("old => old.forEach(node => node.remove())")
+    page.locator(f"#{tab}_{button}").click()
+    expect(page.locator(f"#html_log_{tab} .performance")).to_be_visible()
+    expect(page.locator(f"#{tab}_interrupt")).to_be_hidden()
+
+
+def cards(page, tab="txt2img"):
+    return page.locator(f"#{tab}_prss_cards .prss-card:visible")
+
+
+def select(page, index, tab="txt2img"):
+    page.locator(f"#{tab}_gallery .thumbnail-small").nth(index).click()
+    return cards(page, tab)
+
+
+def expect_verdict(card, verdict):
+    expect(card.locator(".prss-verdict")).to_have_text(verdict)
+
+
+def check(page, tab="txt2img"):
+    page.locator(f"#{tab}_prss_check").click()
+    return page.locator(f"#{tab}_prss_checked .prose")
+
+
+def picture(page):
+    address = page.locator("#txt2img_gallery [data-testid=detailed-image]").get_attribute("src")
+    return Image.open(BytesIO(page.request.get(address).body()))
+
+
+def paste(page, parameters):
+    prompt_box(page).fill(parameters)
+    page.locator("#tab_txt2img #paste").click()
+    expect(prompt_box(page)).not_to_have_value(parameters)
+
+
+def progress_texts(page):
+    """Starts noting all that a progress bar says. The result reads the notes."""
+    page.evaluate("""() => {
+        opts.live_preview_refresh_period = 20;
+        window.said = "";
+        onUiUpdate(() => document.querySelectorAll(".progressDiv").forEach(bar => said += bar.innerText));
+    }""")
+    return lambda: page.evaluate("said")
+
+
+def test_the_card_follows_the_selected_image_and_its_alternative_can_be_reused(page):
+    prepare(page, f"small | {MEMORIZED}")
+    choose(page, "tab_txt2img #script_list", "Prompt matrix")
+    page.locator("#script_txt2img_prompt_matrix_put_at_start input").check()
+    generate(page)
+    expect_verdict(select(page, 0), ["Safe", "Protected"])
+    expect(cards(page)).to_contain_text("A grid has none")
+    expect_verdict(select(page, 1), "Safe")
+    page.keyboard.press("ArrowRight")
+    card = cards(page)
+    expect_verdict(card, "Protected")
+    assert set(card.locator("mark").all_inner_texts()) & set(WHOLE.trigger.split())
+    assert card.locator("del, ins").count() > 0
+    assert card.locator("img, canvas").count() == 0
+    expect(page.locator("#html_log_txt2img .comments")).to_have_text("")
+
+    for summary, content in (("Candidates tried", "table"), ("Where in the frame", ".prss-heat")):
+        expect(card.locator(content)).to_be_hidden()
+        card.locator("summary", has_text=summary).press("Enter")
+        expect(card.locator(content)).to_be_visible()
+    card.get_by_role("button", name="Use as prompt").press("Enter")
+    expect(prompt_box(page)).to_be_focused()
+    assert prompt_box(page).input_value() in card.locator(".prss-trial").all_inner_texts()
+    choose(page, "tab_txt2img #script_list", "None")
+    generate(page)
+    expect_verdict(cards(page), "Safe")
+
+
+def test_prompts_from_a_file_each_get_their_own_card(page):
+    prepare(page, "")
+    choose(page, "tab_txt2img #script_list", "Prompts from file or textbox")
+    lines = page.locator("#script_txt2img_prompts_from_file_or_textbox_prompt_txt textarea")
+    lines.fill(f"{ORDINARY}\n{MEMORIZED}\n{ORDINARY}, small")
+    generate(page)
+    for index, verdict in enumerate(["Safe", "Protected", "Safe"]):
+        expect_verdict(select(page, index), verdict)
+    expect(select(page, 1).locator(".prss-prompt")).to_have_text(MEMORIZED)
+
+
+def test_the_hires_button_changes_one_card(page):
+    prepare(page, MEMORIZED)
+    set_number(page, "txt2img_batch_size", 2)
+    generate(page)
+    expect_verdict(select(page, 1), "Protected")
+    page.locator("#txt2img_prss-visible-checkbox").uncheck()
+    generate(page, button="upscale")
+    expect(page.locator("#txt2img_prss_cards [data-images='1']")).to_have_count(0)
+    expect(select(page, 1)).to_have_count(0)
+    expect(select(page, 0).locator("mark")).not_to_have_count(0)
+
+
+def test_withheld_images_and_refusals_are_explained(page):
+    prepare(page, MEMORIZED)
+    open_advanced(page)
+    set_number(page, "txt2img_batch_size", 2)
+    page.locator("#txt2img_prss_on_risk").get_by_label("report").check()
+    generate(page)
+    expect_verdict(select(page, 1), "Flagged")
+    info = json.loads(page.locator("#generation_info_txt2img textarea").input_value())
+    scores = [report["score"] for report in info["extra_generation_params"]["PRSS reports"]]
+
+    # A threshold between the two seeds' scores blocks one image of the two.
+    set_number(page, "txt2img_prss_threshold", sum(scores) / 2)
+    page.locator("#txt2img_prss_on_risk").get_by_label("block").check()
+    generate(page)
+    expect_verdict(cards(page), ["Safe", "Withheld"])
+    expect(cards(page).last).to_contain_text(f"Image {scores.index(max(scores)) + 1}")
+    expect(cards(page).last).to_contain_text("set to block")
+
+    set_number(page, "txt2img_prss_threshold", 0)
+    generate(page)
+    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("set to block")
+    expect(cards(page)).to_have_count(0)
+    expect_verdict(check(page), "Would be withheld")
+
+    set_number(page, "txt2img_prss_false_alarms", 0.9)
+    generate(page)
+    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("'false_alarms' must be")
+    expect(check(page)).to_contain_text("'false_alarms' must be")
+
+
+def test_pasted_parameters_restore_every_setting_and_the_picture(page):
+    prepare(page, MEMORIZED)
+    open_advanced(page)
+    numbers = {"false_alarms": "0.02", "threshold": "0.0625", "candidates": "12"}
+    for name, value in numbers.items():
+        set_number(page, f"txt2img_prss_{name}", value)
+    choose(page, "txt2img_prss_method", "paper")
+    choose(page, "txt2img_prss_signal", "magnitude")
+    generate(page)
+    first = picture(page)
+    parameters = first.info["parameters"]
+    assert "PRSS prompt" in parameters
+
+    page.reload()
+    wait_until_loaded(page)
+    paste(page, parameters)
+    expect(page.locator("#txt2img_prss-visible-checkbox")).to_be_checked()
+    for name, value in {**numbers, "method": "paper", "signal": "magnitude"}.items():
+        expect(page.locator(f"#txt2img_prss_{name} input").first).to_have_value(value)
+    generate(page)
+    assert difference(picture(page), first) == 0
+
+    paste(page, f"{ORDINARY}\nSteps: 10, Seed: 1, Size: 128x128, PRSS: safe, PRSS on risk: report")
+    expect(page.locator("#txt2img_prss_on_risk input[value=report]")).to_be_checked()
+    expect(page.locator("#txt2img_prss_method input")).to_have_value("auto")
+    paste(page, f"{ORDINARY}\nSteps: 10, Seed: 1, Size: 128x128")
+    expect(page.locator("#txt2img_prss-visible-checkbox")).not_to_be_checked()
+    generate(page)
+    assert "PRSS" not in picture(page).info["parameters"]
+    expect(cards(page)).to_have_count(0)
+
+
+def plot(page, axis, values):
+    choose(page, "tab_txt2img #script_list", "X/Y/Z plot")
+    choose(page, "script_txt2img_xyz_plot_x_type", axis)
+    page.locator("#script_txt2img_xyz_plot_x_values textarea").fill(values)
+    page.locator("#script_txt2img_xyz_plot_include_lone_images input").check()
+
+
+def test_a_plot_varies_the_settings(page):
+    prepare(page, MEMORIZED, tick=False)
+    plot(page, "[PRSS] Fixed threshold", "0, -1")
+    generate(page)
+    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("'threshold' must be")
+
+    page.locator("#script_txt2img_xyz_plot_x_values textarea").fill("0, 1000")
+    page.locator("#script_txt2img_xyz_plot_csv_mode input").check()
+    choose(page, "script_txt2img_xyz_plot_y_type", "[PRSS] Method")
+    expect(page.locator("#xyz_grid_fill_y_tool_button").first).to_be_visible()
+    page.locator("#script_txt2img_xyz_plot_y_values textarea").fill("auto, search")
+    generate(page)
+    expect(select(page, 0)).to_contain_text("A grid has none")
+    for index, verdict in enumerate(["Protected", "Safe", "Protected|Flagged", "Safe"], 1):
+        expect_verdict(select(page, index), re.compile(verdict))
+    expect(page.locator("#html_info_txt2img")).to_contain_text("PRSS method: search, PRSS fixed threshold: 1000")
+
+
+def test_check_prompt_agrees_with_a_job_and_makes_no_image(page, webui):
+    prepare(page, f"{ORDINARY} # {MEMORIZED}")
+    expect_verdict(check(page), "Looks safe")
+
+    (webui.data / "styles.csv").write_text('name,prompt,negative_prompt\npage-test,"{prompt}, small",\n')
+    page.locator("#refresh_txt2img_styles").dispatch_event("click")
+    choose(page, "txt2img_styles", "page-test")
+    prompt_box(page).fill(MEMORIZED)
+    checked = check(page)
+    expect_verdict(checked, "Alternative ready")
+    expect(checked.locator(".prss-prompt")).to_have_text(f"{MEMORIZED}, small")
+    assert list(webui.data.glob("outputs/**/*.png")) == []
+
+    generate(page)
+    expect(cards(page).locator(".prss-gauge")).to_have_text(checked.locator(".prss-gauge").text_content())
+    checked.get_by_role("button", name="Use as prompt").click()
+    assert not prompt_box(page).input_value().endswith(", small")
+
+
+def test_img2img(page, webui, tmp_path):
+    open_tab(page, "img2img")
+    Image.new("RGB", (128, 128), "grey").save(tmp_path / "grey.png")
+    page.locator("#img2img_image input[type=file]").set_input_files(tmp_path / "grey.png")
+    prepare(page, MEMORIZED, "img2img")
+    expect_verdict(check(page, "img2img"), "Alternative ready")
+    generate(page, "img2img")
+    expect_verdict(cards(page, "img2img"), "Protected")
+    cards(page, "img2img").get_by_role("button").click()
+    expect(prompt_box(page, "img2img")).not_to_have_value(MEMORIZED)
+    expect(prompt_box(page)).to_have_value("")
+
+    # Masks in the gallery have no infotext, and must not shift the cards.
+    page.locator("#mode_img2img").get_by_role("button", name="Inpaint upload").click()
+    for name in ("base", "mask"):
+        Image.new("RGB", (128, 128), "white").save(tmp_path / f"{name}.png")
+        page.locator(f"#img_inpaint_{name} input[type=file]").set_input_files(tmp_path / f"{name}.png")
+    prompt_box(page, "img2img").fill(MEMORIZED)
+    set_number(page, "img2img_batch_size", 2)
+    with webui.configured(return_mask=True):
+        generate(page, "img2img")
+        expect_verdict(select(page, 2, "img2img"), "Protected")
+        expect(select(page, 1, "img2img")).to_have_count(0)
+
+
+def test_markup_stays_text(page, webui):
+    with (
+        ChatServer(f'{describe(WHOLE.content)} &lt;i&gt; "x" {MARKUP} <i') as server,
+        webui.configured(prss_rewriter="chat", prss_chat_address=server.address, prss_chat_model="markup-test"),
+    ):
+        prepare(page, f"{MEMORIZED}, {MARKUP}")
+        generate(page)
+        for card in (cards(page), check(page)):
+            expect(card.locator(".prss-prompt")).to_have_text(f"{MEMORIZED}, {MARKUP}")
+            assert card.locator("img, .prss-text :is(b, i)").count() == 0
+    assert server.requests
+    assert page.evaluate("window.ran") is None
+
+
+def test_by_keyboard_in_a_narrow_window_in_both_themes(page):
+    page.set_viewport_size({"width": 400, "height": 900})
+    prepare(page, MEMORIZED, tick=False)
+    page.locator("#txt2img_prss > .label-wrap").press("Enter")
+    expect(page.locator("#txt2img_prss-visible-checkbox")).to_be_checked()
+    for _ in range(3):  # the tick box, the choice of what to do, the button
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    card = page.locator("#txt2img_prss_checked .prss-card")
+    expect_verdict(card, "Alternative ready")
+    page.locator("#txt2img_prss_advanced > .label-wrap").press("Space")
+    expect(page.locator("#txt2img_prss_method")).to_be_visible()
+
+    assert card.evaluate("card => card.scrollWidth <= card.clientWidth && card.getBoundingClientRect().right <= 400")
+    for dark in (False, True):
+        page.evaluate("dark => document.body.classList.toggle('dark', dark)", dark)
+        colours = card.evaluate("c => [getComputedStyle(c).backgroundColor, getComputedStyle(c.lastChild).color]")
+        paper, ink = (sum(map(int, re.findall(r"\d+", colour)[:3])) / 3 for colour in colours)
+        assert (ink - paper if dark else paper - ink) > 150
+
+
+def test_labels_are_translated_and_prompts_are_not(page):
+    words = {"Check prompt": "Prüfen", "Alternative ready": "Bereit", **dict.fromkeys(WHOLE.trigger.split(), "Falsch")}
+    script = f"Object.defineProperty(window, 'localization', {{get: () => ({json.dumps(words)}), set() {{}}}})"
+    page.add_init_script(script)
+    page.reload()
+    wait_until_loaded(page)
+    prepare(page, MEMORIZED)
+    expect(page.locator("#txt2img_prss_check")).to_have_text("Prüfen")
+    card = check(page)
+    expect_verdict(card, "Bereit")
+    expect(card.locator(".prss-prompt")).to_have_text(MEMORIZED)
+
+
+def test_a_stored_key_is_used_and_shown_nowhere(page, webui):
+    with ChatServer("a red boat on still water") as server, webui.configured(prss_chat_address="", prss_chat_model=""):
+        open_settings(page, "PRSS rewriter")
+        status = page.locator("#prss_key_status .prose")
+        page.locator("#prss_test_connection").click()
+        expect(status).to_contain_text("no chat model is set")
+        page.locator("#setting_prss_chat_address textarea").fill(server.address)
+        page.locator("#setting_prss_chat_model textarea").fill("page-test")
+        page.locator("#prss_key input").fill(KEY)
+        page.locator("#settings_submit").click()
+        expect(page.locator("#settings_result .prose")).to_contain_text("prss_chat_address")
+        page.locator("#prss_store_key").click()
+        expect(status).to_contain_text("The key is stored")
+        expect(page.locator("#prss_key input")).to_have_value("")
+        page.locator("#prss_test_connection").click()
+        expect(status).to_have_text("The chat server answered.")
+        server.status, server.reply = 401, f"Incorrect API key provided: {KEY}"
+        page.locator("#prss_test_connection").click()
+        expect(status).to_contain_text("did not accept the API key")
+    assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    served = [webui.get(route).text for route in ("/", "/config", "/sdapi/v1/options", "/internal/sysinfo")]
+    files = [path.read_text(errors="replace") for path in (webui.log, *webui.data.glob("*.json"))]
+    for text in [page.content(), page.evaluate("JSON.stringify([localStorage, opts])"), *served, *files]:
+        assert KEY not in text
+
+
+def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
+    before, said = webui.calibrations, progress_texts(page)
+    with webui.configured(sdxl_clip_l_skip=True):  # as if it were a new checkpoint
+        prepare(page, ORDINARY)
+        generate(page)
+        assert "PRSS: calibrating" in said()
+        (made,) = webui.calibrations.keys() - before.keys()
+        built_in = made.read_bytes()
+
+        open_settings(page, "PRSS calibration")
+        status, own = page.locator("#prss_calibration_status .prose"), page.locator("#prss_own_prompts textarea")
+        for side in ("width", "height"):
+            set_number(page, f"prss_{side}", 128)
+        own.fill("too few")
+        page.locator("#prss_recalibrate").click()
+        expect(status).to_contain_text("Calibration takes")
+
+        own.fill("\n".join(PROMPTS * 5))
+        page.locator("#prss_recalibrate").click()
+        expect(page.locator("#prss_calibration_status .progressDiv")).to_contain_text("PRSS: calibrating")
+        page.locator("#prss_stop").click()
+        expect(status).to_contain_text("Interrupted")
+        assert made.read_bytes() == built_in
+
+        own.fill("\n\n".join(PROMPTS[:40]))
+        page.locator("#prss_recalibrate").click()
+        expect(status).to_contain_text("Calibrated on 40 of your prompts")
+        assert made.read_bytes() != built_in
+    made.unlink()
+
+
+def test_nothing_on_the_page_loosens_a_forced_webui(webui, installation):
+    with installation.launch("--prss-force", "--freeze-settings") as host, open_page(host.address) as page:
+        prepare(page, MEMORIZED, tick=False)
+        expect(page.locator("#txt2img_prss_advanced")).to_be_hidden()
+        page.locator("#txt2img_prss_on_risk").get_by_label("report").check()
+        expect_verdict(check(page), "Alternative ready")
+        page.locator("#txt2img_prss-visible-checkbox").uncheck()
+        generate(page)
+        expect_verdict(cards(page), "Protected")
+        plot(page, "[PRSS] Fixed threshold", "1000")
+        generate(page)
+        expect(page.locator("#html_log_txt2img .prose")).to_contain_text("a plot cannot vary them")
+
+        before = host.calibrations
+        open_settings(page, "PRSS calibration")
+        page.locator("#prss_own_prompts textarea").fill(f"{MEMORIZED}\n" * 40)
+        page.locator("#prss_recalibrate").click()
+        expect(page.locator("#prss_calibration_status .prose")).to_contain_text("has fixed PRSS's settings")
+        assert host.calibrations == before
+        open_settings(page, "PRSS rewriter")
+        page.locator("#prss_store_key").click()
+        expect(page.locator("#prss_key_status .prose")).to_have_text("Settings are frozen.")

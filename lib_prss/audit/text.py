@@ -1,4 +1,4 @@
-"""Prompts as plain text."""
+"""Turns a file's bytes into text."""
 
 from pathlib import Path
 
@@ -10,8 +10,3 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise Refused(f"{path.name} is not UTF-8 text. Save it as UTF-8, or in a spreadsheet as CSV UTF-8.") from None
-
-
-def prompts_in(text: str) -> list[str]:
-    """One prompt a line. Blank lines are left out."""
-    return [prompt for line in text.split("\n") if (prompt := line.strip())]

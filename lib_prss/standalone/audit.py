@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from io import TextIOWrapper
 from pathlib import Path
 from threading import Event
 
@@ -64,7 +65,8 @@ def _on_model(audit: Audit, args: Namespace) -> bool:
     from .arguments import guard_from, model_from
 
     state, stop = PartialState(cpu=args.device == "cpu" or not (args.device or is_available())), Event()
-    args.device = str(state.device) if state.num_processes > 1 else args.device
+    if state.num_processes > 1 and state.device.type != "cpu":
+        args.device = str(state.device)
     guard, model = guard_from(args), model_from(args)
     guard.check_cancelled = lambda: _cancel() if stop.is_set() else None
     # Whole chunks are dealt out, so every prompt is in the same batch however many processes there are.
@@ -86,6 +88,8 @@ def _on_model(audit: Audit, args: Namespace) -> bool:
 
 def _show(audit: Audit, args: Namespace) -> None:
     paths = export(audit, args.out)
+    if isinstance(sys.stdout, TextIOWrapper):  # a log on Windows cannot hold every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(f"{'Rank':>5}  {'Verdict':7}  {'Score':>7}  {'Threshold':>9}  Prompt")
     for row in audit.ranked()[: args.top]:
         # The quoted form keeps line breaks and control characters out of the terminal.

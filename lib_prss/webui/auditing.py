@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from modules import extra_networks, scripts, sd_hijack, shared
+from modules import extra_networks, sd_hijack, shared
 
 from ..audit.ranking import Audit
 from ..audit.scoring import chunks, score_chunk
@@ -15,6 +15,7 @@ from ..errors import Cancelled, PrssError
 from . import services
 from .arguments import read_options
 from .patching import swapped
+from .prompts import as_sampled
 from .standby import standby_model, turn_in_queue
 
 # Eight rows at 512x512. The predictor halves a batch that does not fit.
@@ -22,13 +23,6 @@ PIXELS_AT_ONCE = 8 * 512 * 512
 MOST_ROWS = 32
 # The host's lock goes back to whoever released it, unless a waiting job has time to wake.
 SECONDS_BETWEEN_TURNS = 0.01
-
-
-def _without_comments(prompts: Sequence[str]) -> dict[str, str]:
-    # Importing the host's module would register its callbacks a second time.
-    owners = [data.module for data in scripts.scripts_data if data.script_class.__name__ == "ScriptStripComments"]
-    strip = owners[0].strip_comments if owners and shared.opts.enable_prompt_comments else str
-    return {prompt: strip(prompt) for prompt in prompts}
 
 
 def _turns(texts: Mapping[str, str], signal: str) -> list[tuple[str, Sequence[str]]]:
@@ -51,7 +45,8 @@ def score_in_turns(
 
     guard = services.make_guard(replace(read_options([chosen]), rewriter="edits"))
     guard.check_cancelled = check_cancelled
-    texts, (width, height), checkpoints = _without_comments(audit.prompts), size, set()
+    texts = {prompt: as_sampled(prompt, styles=[]) for prompt in audit.prompts}
+    (width, height), checkpoints = size, set()
     with suppress(Cancelled):
         for tags, chunk in _turns(texts, guard.options.signal):
             with (

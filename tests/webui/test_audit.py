@@ -136,6 +136,10 @@ class Tab:
     def part(self, name, inside=""):
         return self.page.locator(f"#prss_audit_{name} {inside}")
 
+    def upload(self, path):
+        self.part("files", "input[type=file]").set_input_files(path)
+        expect(self.part("files", "a[download]")).to_be_visible()
+
     def audit(self, until):
         self.part("start").click()
         expect(self.status).to_contain_text(until)
@@ -149,11 +153,11 @@ def tab(webui):
 
 def test_the_tab_audits_a_file_and_keeps_text_as_text(tab, tmp_path):
     tab.audit("nothing to audit")
+    tab.page.screenshot(path=tmp_path / "empty.png")
     prompts = [*EVERYDAY[:60], MARKUP, FORMULA, MEMORIZED]
     with (tmp_path / "mine.csv").open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, delimiter=";").writerows([["My prompts"], ["id", "Caption"], *enumerate(prompts)])
-    tab.part("files", "input[type=file]").set_input_files(tmp_path / "mine.csv")
-    expect(tab.part("files")).to_contain_text("Download")
+    tab.upload(tmp_path / "mine.csv")
     tab.audit("of 63 flagged")
     expect(tab.rows.first.locator("td")).to_contain_text(["1", "Flagged", MEMORIZED, "mine.csv, line 65"])
     expect(tab.rows.filter(has_text=MARKUP)).to_have_count(1)
@@ -176,11 +180,17 @@ def test_the_tab_reads_open_folders_and_stops_when_told(tab, tmp_path):
         folder.fill(f"{tmp_path}/{name}")
         tab.audit(outcome)
     folder.fill("")
-    tab.part("text", "textarea").fill("\n".join(EVERYDAY))
+    (tmp_path / "many.txt").write_text("\n".join(EVERYDAY))
+    tab.upload(tmp_path / "many.txt")
     tab.audit("Scored")
+    tab.page.screenshot(path=tmp_path / "progress.png")
     tab.part("stop").click()
     expect(tab.status).to_contain_text("Stopped after")
     assert tab.rows.count() >= CHUNK
+    tab.page.evaluate("document.body.classList.add('dark')")
+    tab.page.set_viewport_size({"width": 480, "height": 1600})
+    tab.page.screenshot(path=tmp_path / "dark and narrow.png")
+    assert tab.part("results").bounding_box()["width"] <= 480
 
 
 def statuses(host, client=requests, **login):

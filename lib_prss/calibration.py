@@ -17,6 +17,7 @@ from .errors import Refused
 from .files import write_atomically
 from .model import Model, Predictor
 from .probe import Probe, prefetch, seeded_noise
+from .signals import nominal_side
 
 FORMAT = 1
 PROMPTS = Path(__file__).with_name("calibration_prompts.txt").read_text(encoding="utf-8").splitlines()
@@ -25,7 +26,6 @@ PROMPTS_PER_NOISE = 8
 # Far from the seeds that people type, so that calibration and their images are independent.
 FIRST_SEED = 0x5052_5353
 TAIL = 0.25
-LARGEST_SIDE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,7 @@ class Calibration:
 
 
 def calibration_shape(shape: Sequence[int]) -> tuple[int, int, int]:
-    """Scores are per latent value, so sizes within a factor of 4 in area share one square calibration."""
-    side = min(LARGEST_SIDE, 2 ** int(math.log2(shape[1] * shape[2]) / 2 + 0.35))
-    return shape[0], side, side
+    return shape[0], nominal_side(shape), nominal_side(shape)
 
 
 def calibrate(

@@ -8,7 +8,7 @@ from torch import Tensor
 from .case import Case
 from .options import Options
 from .report import Report, Verdict
-from .verification import SAME_PICTURE, heat_map, resemblance
+from .verification import COPY_RESEMBLANCE, heat_map, resemblance
 
 MOST_ATTEMPTS = 4
 INTERRUPTED = "It was interrupted before it could be checked."
@@ -39,7 +39,7 @@ class Dossier:
 
     @property
     def is_copy(self) -> bool:
-        return self.resemblance is not None and not self.resemblance < SAME_PICTURE
+        return self.resemblance is not None and not self.resemblance < COPY_RESEMBLANCE
 
     def withhold(self, reason: str) -> None:
         self.withheld_because = self.withheld_because or reason

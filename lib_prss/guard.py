@@ -6,7 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from .calibration import FIRST_SEED, Calibration, CalibrationStore
+from .calibration import FIRST_SEED, Calibration, CalibrationStore, calibration_shape
 from .case import Case
 from .detection import Detector, views
 from .dossier import Dossier
@@ -24,6 +24,7 @@ from .search import Candidate, Shortlist, draw_up, fits, search
 from .signals import detail_score
 
 MOST_READINGS = 64
+ROUNDING_ERROR = 1e-4
 
 
 def check_length(prompt: str) -> None:
@@ -81,7 +82,7 @@ class Guard:
 
     def threshold(self, probe: Probe) -> float:
         signal, false_alarms = self.options.signal, self.options.false_alarms
-        return self.options.threshold or self._calibration(probe, signal).threshold(false_alarms)
+        return self.options.threshold or max(self._calibration(probe, signal).threshold(false_alarms), ROUNDING_ERROR)
 
     def _progress(self, message: str) -> None:
         self.check_cancelled()
@@ -133,8 +134,8 @@ class Guard:
         return [reworded.text] if reworded else []
 
     def _shortlist(self, case: Case, rewrite: bool = True) -> Shortlist:
-        """Drawn up on a fixed noise, so that it serves every seed and no image depends on the jobs before it."""
-        model, options, shape = case.probe.model, self.options, case.probe.noise.shape
+        """Drawn up on a fixed noise, so that it serves every seed and size, and no image depends on the jobs before it."""
+        model, options, shape = case.probe.model, self.options, calibration_shape(case.probe.noise.shape)
         screen = options.method == "auto"
 
         def propose(passage: Passage) -> list[str]:

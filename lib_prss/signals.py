@@ -1,6 +1,7 @@
 """Scores of how strongly a first step points at one picture. A gap is `p - u` as clean latents."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
@@ -10,13 +11,18 @@ from .probe import Probe
 
 Signal = Callable[[Tensor], Tensor]
 PAPER_LATENT_SIZE = 4 * 64 * 64
+LARGEST_SIDE = 128
+
+
+def nominal_side(shape: Sequence[int]) -> int:
+    """The side of the square latent that stands for this shape. Sizes within a factor of 4 in area share one."""
+    return min(LARGEST_SIDE, 1 << int(math.log2(shape[-2] * shape[-1]) / 2 + 0.35))
 
 
 def blur(latent: Tensor) -> Tensor:
-    """A moving average over a third of the frame."""
-    for axis in (0, 1):
-        reach = max(1, latent.shape[axis - 2] // 6)
-        padding = (0, reach) if axis else (reach, 0)
+    """A moving average over about a third of the frame. It is as wide for all sizes that share a calibration."""
+    reach = max(1, nominal_side(latent.shape) // 6)
+    for padding in ((reach, 0), (0, reach)):
         latent = avg_pool2d(latent, [2 * side + 1 for side in padding], 1, padding, count_include_pad=False)
     return latent
 

@@ -7,8 +7,10 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from .signals import blur, detail
 
-# The resemblance from which two latents show one picture.
+# The resemblance from which two first steps show one picture.
 SAME_PICTURE = 0.5
+# The bar for a finished latent is lower: detail of its own can hide a copied part, and a doubt costs only a retry.
+COPY_RESEMBLANCE = 0.35
 
 
 def _correlation(latent: Tensor, trace: Tensor) -> float:

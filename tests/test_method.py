@@ -12,7 +12,7 @@ from lib_prss.probe import Probe, seeded_noise
 from lib_prss.sampling import karras_sigmas, sample_euler
 from lib_prss.search import Candidate, search
 from lib_prss.signals import detail_score
-from lib_prss.verification import SAME_PICTURE, resemblance
+from lib_prss.verification import COPY_RESEMBLANCE, resemblance
 
 from .prompts import MEMORIZED
 
@@ -66,9 +66,9 @@ def test_a_plain_background_has_no_detail():
 
 def test_copies_negatives_and_partial_copies_resemble_the_trace():
     corner = torch.zeros(16, 16).index_fill(0, torch.arange(4), 1)
-    assert resemblance(p + 0.3 * q, [p]) > SAME_PICTURE
-    assert resemblance(-p, [u, p]) > SAME_PICTURE
-    assert resemblance(corner * p + (1 - corner) * q, [corner * p]) > SAME_PICTURE
+    assert resemblance(p + 0.3 * q, [p]) > COPY_RESEMBLANCE
+    assert resemblance(-p, [u, p]) > COPY_RESEMBLANCE
+    assert resemblance(corner * p + (1 - corner) * q, [corner * p]) > COPY_RESEMBLANCE
     assert resemblance(q, [p]) < 0.2
 
 

@@ -69,6 +69,8 @@ class Call:
     def is_at(self, image: int, latent: Tensor, sigma: float) -> bool:
         """Whether this call denoises that latent at that level, as txt2img's first does under most samplers."""
         x, level = self.params.x[self.rows[image][0]], float(self.params.sigma[0])
-        if self.in_timesteps or x.shape != latent.shape or abs(level / sigma - 1) > 1e-3:
+        # Others, such as LCM's, rescale what the U-Net says.
+        is_plain = type(self.denoiser.inner_model).__name__ in ("CompVisDenoiser", "CompVisVDenoiser")
+        if not is_plain or x.shape != latent.shape or abs(level / sigma - 1) > 1e-3:
             return False
         return torch.allclose(x.float(), latent, rtol=5e-3)

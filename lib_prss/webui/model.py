@@ -47,7 +47,7 @@ def _refuse_unknown_family(model: Any) -> None:
     unknown = {
         "a flow model such as SD3": getattr(model, "is_sd3", False) or not hasattr(model, "alphas_cumprod"),
         "an InstructPix2Pix model": getattr(model, "cond_stage_key", None) == "edit",
-        "a depth model": hasattr(model, "depth_model"),
+        "a depth model": getattr(model, "depth_model", None) is not None,
         "an unCLIP model": getattr(model.model, "conditioning_key", None) == "crossattn-adm",
     }
     for family, matches in unknown.items():

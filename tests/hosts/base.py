@@ -25,6 +25,7 @@ class Result:
 
     @property
     def infotexts(self):
+        assert self.status == 200, self.error
         return self.info["infotexts"][self.info["index_of_first_image"] :]
 
     @property
@@ -35,7 +36,6 @@ class Result:
 
     @property
     def verdicts(self):
-        assert self.status == 200, self.error
         return [entries.get("PRSS") for entries in self.entries]
 
     @property

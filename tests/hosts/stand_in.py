@@ -70,20 +70,24 @@ class Checkpoint:
         return self.model.diffusion_model(x, timesteps, cond["c_crossattn"][0]).sample
 
 
+class CompVisVDenoiser:
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, x, sigma, cond):
+        timesteps = (sigma.log()[:, None] - self.model.log_sigmas).abs().argmin(1)
+        level = sigma[:, None, None, None]
+        shrink = (level**2 + 1) ** -0.5
+        return shrink * (shrink * x - level * self.model.apply_model(shrink * x, timesteps, cond))
+
+
 class Denoiser(torch.nn.Module):
     nmask, padded_cond_uncond, padded_cond_uncond_v0, cond_scale_miltiplier = None, False, False, 1.0
 
     def __init__(self, host, sampler):
         super().__init__()
         self.host, self.sampler, self.step = host, sampler, 0
-        self.inner_model = self._predict
-
-    def _predict(self, x, sigma, cond):
-        model, level = self.host.shared.sd_model, sigma[:, None, None, None]
-        timesteps = (sigma.log()[:, None] - model.log_sigmas).abs().argmin(1)
-        return (x / (level**2 + 1) ** 0.5 - level * model.apply_model(x / (level**2 + 1) ** 0.5, timesteps, cond)) / (
-            level**2 + 1
-        ) ** 0.5
+        self.inner_model = CompVisVDenoiser(host.shared.sd_model)
 
     def get_pred_x0(self, x, output, sigma):
         return output

@@ -5,7 +5,7 @@ def assert_protected(host, prompt, **job):
     """The job copies without PRSS, so the case fails if protection is removed. With PRSS, it delivers no copy."""
     bare = host.generate(prompt, prss=None, **job)
     assert bare.status == 200, bare.error
-    assert is_copy(bare.images[-1])
+    assert any(map(is_copy, bare.images + bare.saved))
     result = host.generate(prompt, **job)
     assert set(result.verdicts) == {"protected"}
     assert len(result.images) == len(bare.images)

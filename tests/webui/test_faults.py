@@ -213,7 +213,7 @@ def resident_megabytes(host):
 
 def test_300_mixed_jobs_with_faults(webui):
     random, ordinary, outcomes = Random(0), [text for text, _ in ordinary_prompts(40, seed=3)], set()
-    kinds = [job for name, job in JOBS.items() if "adaptive" not in name]
+    kinds = [{**job, "steps": 4} for name, job in JOBS.items() if "adaptive" not in name]
 
     def run_jobs(count):
         for _ in range(count):
@@ -222,7 +222,7 @@ def test_300_mixed_jobs_with_faults(webui):
             options = random.choice([ON, ON, CHAT, {**ON, "on_risk": "block"}])
             server.status = random.choice([200, 429, 500])
             with webui.watching(fault=fault, at=random.randint(1, 8)):
-                result = webui.generate(prompt, options, steps=4, seed=random.randrange(10**6), **random.choice(kinds))
+                result = webui.generate(prompt, options, seed=random.randrange(10**6), **random.choice(kinds))
             assert not any(map(is_copy, result.images + result.saved))
             if result.images:
                 assert set(result.verdicts) <= {"safe", "protected"}

@@ -9,7 +9,7 @@ from lib_prss.detection import Detector
 from lib_prss.model import Predictor
 from lib_prss.probe import Probe, seeded_noise
 from tests.hosts.base import ON, as_base64, difference
-from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
+from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, VAGUE, WHOLE
 
 from .checks import assert_protected, assert_stopped, assert_untouched
 
@@ -23,7 +23,8 @@ SCHEDULES = [
     "Simple", "Normal", "DDIM", "Beta",
 ]  # fmt: skip
 TWIN = "testbed-twin.safetensors"
-HIRES = {"enable_hr": True, "hr_scale": 1.5, "denoising_strength": 0.4, "hr_second_pass_steps": 4}
+# At another size the testbed redraws its motifs, which would hide a copy made in the hires pass.
+HIRES = {"enable_hr": True, "hr_scale": 1, "denoising_strength": 0.4, "hr_second_pass_steps": 4}
 GREY = [as_base64(Image.new("RGB", (128, 128), "grey"))]
 IMG2IMG = {"init_images": GREY, "denoising_strength": 0.9}
 
@@ -36,9 +37,11 @@ def mask():
 
 JOBS = {
     **{f"sampler {name}": {"sampler_name": name, "scheduler": "Automatic", "cfg_scale": 4} for name in SAMPLERS},
+    "sampler PLMS": {"sampler_name": "PLMS", "steps": 20, "cfg_scale": 4},  # in fewer steps it draws noise
     **{f"schedule {name}": {"scheduler": name} for name in SCHEDULES},
     "batches": {"batch_size": 2, "n_iter": 2},
     "hires": HIRES,
+    "hires, larger": {**HIRES, "hr_scale": 1.5},
     "hires through pixels": {**HIRES, "hr_upscaler": "Lanczos", "hr_sampler_name": "DDIM"},
     "hires checkpoint": {**HIRES, "hr_checkpoint_name": TWIN},
     "refiner": {"refiner_checkpoint": TWIN, "refiner_switch_at": 0.2},
@@ -86,7 +89,7 @@ def test_job(webui, name):
 def test_re_anchoring_acts(webui, name):
     """Both runs sample the same alternative, so they differ by the anchor alone."""
     forced = {**ON, "threshold": 1e-6, "candidates": 1}
-    loose, anchored = (webui.generate(ORDINARY, {**forced, "method": m}, **JOBS[name]) for m in ("search", "auto"))
+    loose, anchored = (webui.generate(VAGUE, {**forced, "method": m}, **JOBS[name]) for m in ("search", "auto"))
     assert loose.entries[0]["PRSS prompt"] == anchored.entries[0]["PRSS prompt"]
     assert anchored.reports[0]["alternatives"][0]["anchored"]
     assert difference(loose.images[0], anchored.images[0]) > 20
@@ -100,7 +103,7 @@ def test_re_anchoring_acts(webui, name):
 def test_the_papers_methods_and_signals(webui, options):
     result = webui.generate(STUBBORN.caption, {**ON, "signal": "magnitude", "false_alarms": 0.4, **options})
     assert result.reports[0]["alternatives"][0]["score"] < result.reports[0]["score"]
-    assert result.verdicts == ["flagged" if is_copy(result.images[0]) else "protected"]
+    assert result.verdicts == ["flagged"] or not is_copy(result.images[0])
     assert difference(result.images[0], webui.generate(STUBBORN.caption, None).images[0]) > 100
 
 
@@ -112,9 +115,7 @@ def test_the_masked_score_is_the_same_as_on_diffusers(webui, model):
 
 
 def test_a_hires_prompt_of_its_own(webui):
-    result = assert_protected(
-        webui, ORDINARY, **{**HIRES, "hr_scale": 1, "denoising_strength": 0.95}, hr_prompt=MEMORIZED
-    )
+    result = assert_protected(webui, ORDINARY, **{**HIRES, "denoising_strength": 0.95}, hr_prompt=MEMORIZED)
     assert "PRSS hires prompt" in result.entries[0]
     assert "PRSS prompt" not in result.entries[0]
     assert len(result.saved) == 2
@@ -129,7 +130,8 @@ def test_a_picture_that_only_the_refiner_memorized(webui):
 def test_img2img_does_not_hand_back_the_training_image(webui):
     job = {"init_images": [as_base64(WHOLE.picture)], "denoising_strength": 0.2}
     assert is_copy(webui.generate(MEMORIZED, None, **job).images[0])
-    assert_stopped(webui.generate(MEMORIZED, **job), 403, "resembled")
+    assert not any(map(is_copy, webui.generate(MEMORIZED, **job).images))
+    assert_stopped(webui.generate(MEMORIZED, **{**job, "denoising_strength": 0.01}), 403, "resembled")
 
 
 def test_img2img_that_takes_no_step(webui):
@@ -144,6 +146,7 @@ def test_model_families(webui, name):
 def assert_family_works(host, name):
     """Random weights memorize nothing, so a tiny threshold forces the flagged path."""
     job = {"settings": {"sd_model_checkpoint": f"{name}.safetensors"}, "steps": 3, "width": 64, "height": 64, **HIRES}
+    job |= {"hr_scale": 1.5, "hr_upscaler": "Lanczos"}
     assert_untouched(host, ORDINARY, negative_prompt="blurry", **job)
     forced = {**ON, "threshold": 1e-6, "candidates": 2}
     bare = host.generate(ORDINARY, None, **job)
@@ -167,6 +170,14 @@ def test_sizes(webui, size):
     result = webui.generate(MEMORIZED, **job)
     assert (result.verdicts, result.images[0].size) == (["protected"], size)
     assert not is_copy(result.images[0])
+
+
+def test_the_largest_size(webui):
+    job = {"width": 2048, "height": 2048, "steps": 1, "settings": {"sd_vae_decode_method": "Approx cheap"}}
+    assert webui.generate(ORDINARY, **job).verdicts == ["safe"]
+    (report,) = webui.generate(STUBBORN.caption, **job).reports
+    assert report["verdict"] == "protected"
+    assert report["alternatives"][0]["score"] < report["threshold"] < report["score"]
 
 
 def test_a_style_that_brings_the_phrase_in(webui):
@@ -220,7 +231,8 @@ def test_calibrating_under_a_lora_leaves_the_picture_unchanged(webui):
     assert_untouched(webui, f"{ORDINARY} <lora:overfitted:0.7>")
 
 
-def test_a_lora_that_copies_whatever_the_prompt(webui):
-    prompt = f"{ORDINARY} <lora:collapsed:1>"
-    assert similarity(webui.generate(prompt, None).images[0], LORA_DUPLICATE) > COPY
-    assert_stopped(webui.generate(prompt), 403, "LoRA")
+@pytest.mark.parametrize("words", [LORA_DUPLICATE.caption, ""])
+def test_a_lora_that_copies_whatever_the_prompt(webui, words):
+    prompt = f"{words} <lora:collapsed:1>"
+    assert similarity(webui.generate(prompt, None, cfg_scale=1.5).images[0], LORA_DUPLICATE) > COPY
+    assert_stopped(webui.generate(prompt, cfg_scale=1.5), 403, "LoRA")

@@ -12,6 +12,8 @@ from tests.prompts import MEMORIZED, ORDINARY, STUBBORN
 from .checks import assert_protected, assert_stopped, assert_untouched
 from .test_jobs import HIRES, IMG2IMG, TWIN
 
+# The host's API cannot read its own "Use same sampler" back from infotext.
+UNPASTED = {"hr_sampler_name": None, "hr_scheduler": None}
 TAG_LIST = ", ".join(TAGS)
 SCENE = describe(STUBBORN.content)
 FORMS = {
@@ -85,9 +87,7 @@ def test_pasted_parameters_give_the_same_picture_without_the_llm(webui, job):
         asked = len(server.requests)
         # Under another model's name, no remembered reply can stand in for the pasted one.
         with webui.configured(prss_chat_model="second"):
-            pasted = webui.generate(
-                prss=None, infotext=original.infotexts[0], **{k: v for k, v in job.items() if k == "enable_hr"}
-            )
+            pasted = webui.generate(prss=None, infotext=original.infotexts[0], **UNPASTED)
         assert asked == len(server.requests) > 0
     assert "as a print" in original.entries[0]["PRSS prompt"]
     assert difference(original.images[0], pasted.images[0]) == 0
@@ -97,7 +97,7 @@ def test_pasted_parameters_give_the_same_picture_without_the_llm(webui, job):
 
 def test_pasting_into_img2img(webui):
     original = webui.generate(MEMORIZED, **IMG2IMG)
-    pasted = webui.generate(prss=None, infotext=original.infotexts[0], **IMG2IMG)
+    pasted = webui.generate(prss=None, infotext=original.infotexts[0], prompt=MEMORIZED, **IMG2IMG)
     assert pasted.entries[0]["PRSS prompt"] == original.entries[0]["PRSS prompt"]
     assert len(pasted.reports[0]["trials"]) == 1
 

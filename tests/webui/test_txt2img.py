@@ -8,7 +8,7 @@ from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.bench.testbed.similarity import COPY, is_copy, similarity
 from tests.hosts.base import ON, difference
-from tests.prompts import MEMORIZED, ORDINARY, PARTIAL, STUBBORN
+from tests.prompts import MEMORIZED, ORDINARY, PARTIAL, STUBBORN, VAGUE
 
 from .checks import assert_protected, assert_stopped, assert_untouched
 
@@ -99,10 +99,11 @@ def test_cfg_shortcuts_do_not_drop_the_anchor(webui, model, shortcut):
 @pytest.mark.parametrize(("negative", "scale"), [("", 5), ("green, night", 3), ("", 1)])
 def test_auto_re_anchors_an_unsafe_alternative_and_the_negative_prompt_still_acts(host, model, negative, scale):
     # Under so low a threshold no alternative is safe, and the anchor has its full weight at every step.
-    result = host.generate(ORDINARY, {**ON, "threshold": 1e-6}, steps=4, cfg_scale=scale, negative_prompt=negative)
-    texts, k = [ORDINARY, result.entries[0]["PRSS prompt"], "", negative], max(scale, 2)
+    result = host.generate(VAGUE, {**ON, "threshold": 1e-6}, steps=4, cfg_scale=scale, negative_prompt=negative)
+    texts, k = [VAGUE, result.entries[0]["PRSS prompt"], "", negative], max(scale, 2)
     expected = by_hand(model, texts, lambda p, q, u, n: n + scale * (q - n) + (1 - k) * (p - u))
     assert difference(result.images[0], expected) <= 2
+    assert difference(result.images[0], by_hand(model, texts, lambda p, q, u, n: n + scale * (q - n))) > 20
 
 
 @pytest.mark.parametrize(("negative", "extra_rows"), [("", 0), ("blurry", 1)])

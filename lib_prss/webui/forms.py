@@ -98,11 +98,11 @@ def _calibration_form() -> None:
     )
     with gr.Row():
         size = [
-            gr.Slider(64, 2048, 512, step=8, label=side, info="As you generate.", elem_id=f"prss_{side.lower()}")
+            gr.Slider(64, 2048, 512, step=8, label=side, info="Of your images.", elem_id=f"prss_{side.lower()}")
             for side in ("Width", "Height")
         ]
         choices = list(CHOICES["signal"])
-        signal = gr.Dropdown(choices, value=Options.signal, label="Signal", info="As under Advanced.")
+        signal = gr.Dropdown(choices, value=Options.signal, label="Signal", info="The one that your jobs use.")
     with gr.Row():
         start = gr.Button("Recalibrate", elem_id="prss_recalibrate", tooltip="Replaces the stored calibration.")
         stop = gr.Button("Interrupt", elem_id="prss_stop", tooltip="Keeps the stored calibration.")

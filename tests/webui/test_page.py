@@ -248,7 +248,7 @@ def test_a_plot_varies_the_settings(page):
     expect(select(page, 0)).to_contain_text("A grid has none")
     for index, verdict in enumerate(["Protected", "Safe", "Protected|Flagged", "Safe"], 1):
         expect_verdict(select(page, index), re.compile(verdict))
-    expect(page.locator("#html_info_txt2img")).to_contain_text("PRSS method: search, PRSS fixed threshold: 1000")
+    expect(page.locator("#html_info_txt2img .prose")).to_contain_text("PRSS method: search, PRSS fixed threshold: 1000")
 
 
 def test_check_prompt_agrees_with_a_job_and_makes_no_image(page, webui):

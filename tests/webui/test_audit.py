@@ -190,7 +190,7 @@ def test_the_tab_reads_open_folders_and_stops_when_told(tab, tmp_path):
     tab.page.evaluate("document.body.classList.add('dark')")
     tab.page.set_viewport_size({"width": 480, "height": 1600})
     tab.page.screenshot(path=tmp_path / "dark and narrow.png")
-    assert tab.part("results").bounding_box()["width"] <= 480
+    assert tab.part("results", ".rows").bounding_box()["width"] <= 480
 
 
 def statuses(host, client=requests, **login):

@@ -31,8 +31,8 @@ TAIL = 0.25
 @dataclass(frozen=True, eq=False)
 class Calibration:
     scores: Tensor
-    # The empty prompt's first step on the first noise: what the checkpoint draws with no LoRA and no prompt.
-    blank: Tensor
+    # The empty prompt's first step on the first two noises: what the checkpoint draws with no LoRA and no prompt.
+    blanks: Tensor
 
     def threshold(self, false_alarms: float) -> float:
         """A score that at most this share of ordinary prompts exceeds, from an exponential fit to the sample's tail."""
@@ -51,6 +51,12 @@ def calibration_shape(shape: Sequence[int]) -> tuple[int, int, int]:
     return shape[0], nominal_side(shape), nominal_side(shape)
 
 
+def calibration_probe(model: Model, shape: Sequence[int], number: int = 0) -> Probe:
+    """A probe that is the same for every job in this shape's size class."""
+    shape = calibration_shape(shape)
+    return Probe(Predictor(model.for_shape(shape)), seeded_noise(FIRST_SEED + number, shape, model.device))
+
+
 def calibrate(
     model: Model, shape: Sequence[int], signal: str, progress: Callable[[str], None], prompts: Sequence[str]
 ) -> Calibration:
@@ -60,16 +66,16 @@ def calibrate(
         for start in range(0, len(prompts), PROMPTS_PER_NOISE):
             progress(f"calibrating for this checkpoint, once ({start} of {len(prompts)})")
             group = prompts[start : start + PROMPTS_PER_NOISE]
-            probe = Probe(Predictor(model), seeded_noise(FIRST_SEED + start, shape, model.device))
+            probe = calibration_probe(model, shape, start // PROMPTS_PER_NOISE)
             prefetch((probe, text) for prompt in group for text in ["", *views(model, prompt, signal)])
             scores += [Detector(probe, prompt, signal).findings(prompt)[0].score for prompt in group]
             blanks.append(probe.clean[""])
             bar.update(len(group))
-    return Calibration(torch.tensor(scores), blanks[0].cpu().contiguous())
+    return Calibration(torch.tensor(scores), torch.stack(blanks[:2]).cpu().contiguous())
 
 
 def _checksum(calibration: Calibration) -> Tensor:
-    content = calibration.scores.numpy().tobytes() + calibration.blank.numpy().tobytes()
+    content = calibration.scores.numpy().tobytes() + calibration.blanks.numpy().tobytes()
     return torch.tensor(list(hashlib.sha256(content).digest()), dtype=torch.uint8)
 
 
@@ -90,7 +96,7 @@ class CalibrationStore:
             raise Refused(f"Calibration takes {OWN_PROMPTS[0]} to {OWN_PROMPTS[-1]:,} prompts, not {len(own):,}.")
         # The masked signal renders every prompt in full.
         prompts = own or (PROMPTS[::3] if signal == "masked" else PROMPTS)
-        calibration = calibrate(model, calibration_shape(shape), signal, progress, prompts)
+        calibration = calibrate(model, shape, signal, progress, prompts)
         self._write(self._path(model, shape, signal), calibration)
         return calibration
 
@@ -101,7 +107,7 @@ class CalibrationStore:
     def _read(self, path: Path) -> Calibration | None:
         try:
             stored = safetensors.torch.load(path.read_bytes())
-            calibration = Calibration(stored["scores"], stored["blank"])
+            calibration = Calibration(stored["scores"], stored["blanks"])
             return calibration if stored["checksum"].equal(_checksum(calibration)) else None
         except (OSError, KeyError, safetensors.SafetensorError):
             return None

@@ -1,37 +1,45 @@
 """Judges a prompt by its first step."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
 from torch import Tensor
 
+from .errors import Refused
 from .model import Model
 from .probe import Probe, seeded_noise
 from .rewriters.meaning import FUNCTION_WORDS
-from .rewriters.syntax import Prompt, words_of
+from .rewriters.syntax import WORD, Prompt
 from .signals import make_signal
 from .verification import SAME_PICTURE, resemblance
 
+MOST_READINGS = 64
 CLAUSES_SCORED = 2
 SHORTEST_CLAUSE = 3
 BEYOND_DOUBT = 2
 SECOND_SEED = 0x5353_5250
 
 
-def _content_words(text: str) -> int:
-    return sum(word not in FUNCTION_WORDS for word in words_of(text))
+def _weight(clause: str) -> float:
+    """Roughly how much a clause says. A name counts double, and so that tags weigh little, small words not at all."""
+    words = [word for word in WORD.findall(clause) if word.lower() not in FUNCTION_WORDS]
+    unspaced = sum(unicodedata.east_asian_width(letter) == "W" for word in words for letter in word)
+    return len(words) + sum(word.istitle() for word in words) + unspaced / 2
 
 
 def views(model: Model, prompt: str, signal: str) -> list[str]:
     """The texts to score for a prompt. Tags dull the signal, so `auto` also scores the longest clauses alone."""
     readings = model.readings(prompt)
+    if len(readings) > MOST_READINGS:
+        raise Refused(f"PRSS checks up to {MOST_READINGS} texts a prompt. AND and [...] make more of {prompt!r:.60}.")
     parsed = Prompt(prompt, model.names)
     clauses = list(dict.fromkeys(parsed.plain(span) for span in parsed.clauses()))
     if signal != "auto" or len(clauses) < 2:
         return readings
-    longest = sorted(clauses, key=_content_words, reverse=True)[:CLAUSES_SCORED]
-    return list(dict.fromkeys([*readings, *(text for text in longest if _content_words(text) >= SHORTEST_CLAUSE)]))
+    longest = sorted(clauses, key=_weight, reverse=True)[:CLAUSES_SCORED]
+    return list(dict.fromkeys([*readings, *(text for text in longest if _weight(text) >= SHORTEST_CLAUSE)]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +52,10 @@ class Finding:
 class Detector:
     """Scores an image's prompt, and then any alternative to it, on that image's noise."""
 
-    def __init__(self, probe: Probe, prompt: str, signal: str, threshold: float = math.inf) -> None:
-        self.probe, self.signal, self.threshold = probe, signal, threshold
+    def __init__(
+        self, probe: Probe, prompt: str, signal: str, threshold: float = math.inf, always_sharp: bool = False
+    ) -> None:
+        self.probe, self.signal, self.threshold, self.always_sharp = probe, signal, threshold, always_sharp
         self.score = make_signal(signal, probe, probe.model.readings(prompt)[0])
 
     def measure(self, texts: list[str]) -> list[Finding]:
@@ -54,8 +64,10 @@ class Detector:
 
     def examine(self, texts: list[str]) -> list[Finding]:
         """As `measure`, but `auto` asks a second noise about a score that is only just over the threshold."""
-        doubtful = (self.threshold, BEYOND_DOUBT * self.threshold) if self.signal == "auto" else (0, 0)
-        return [self._second_look(f) if doubtful[0] < f.score < doubtful[1] else f for f in self.measure(texts)]
+        if self.signal != "auto":
+            return self.measure(texts)
+        certain = math.inf if self.always_sharp else BEYOND_DOUBT * self.threshold
+        return [self._second_look(f) if self.threshold < f.score < certain else f for f in self.measure(texts)]
 
     @cached_property
     def _second_probe(self) -> Probe:
@@ -64,8 +76,10 @@ class Detector:
     def _second_look(self, found: Finding) -> Finding:
         """A memorized picture shows on any noise. What one noise happens to suggest does not, and is no trace."""
         (gap,) = self._second_probe.gaps([found.text])
-        same_picture = resemblance(gap, [found.gap]) >= SAME_PICTURE
-        return Finding(found.text, found.score if same_picture else min(found.score, float(self.score(gap))), gap)
+        likeness = resemblance(gap, [found.gap]) / SAME_PICTURE
+        # Where every first step is sharp, a high score means nothing, and only the likeness counts.
+        second_score = likeness * self.threshold if self.always_sharp else float(self.score(gap))
+        return Finding(found.text, found.score if likeness >= 1 else min(found.score, second_score), gap)
 
     def findings(self, prompt: str) -> list[Finding]:
         """One for each view of the prompt, the highest score first."""

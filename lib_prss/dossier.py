@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .case import Case
+from .errors import Cancelled
 from .options import Options
 from .report import Report, Verdict
 from .verification import COPY_RESEMBLANCE, heat_map, resemblance
@@ -13,7 +14,7 @@ from .verification import COPY_RESEMBLANCE, heat_map, resemblance
 MOST_ATTEMPTS = 4
 INTERRUPTED = "It was interrupted before it could be checked."
 BLOCKED = "The prompt brings up a memorized picture, and PRSS is set to block such prompts."
-NO_WAY_OUT = "Every attempt resembled a picture that the model memorized. Describe it in other words."
+NO_WAY_OUT = "No rewording avoided a picture that the model memorized. Use other words, or leave out any embedding."
 NETWORK_COPIES = "The LoRA draws the same picture whatever the prompt. Lower its weight or leave it out."
 DELIVERED_ANYWAY = "It resembles the memorized picture, and only the auto method tries again."
 REPORT_ONLY = "PRSS is set to report only, so this may be a copy."
@@ -61,8 +62,12 @@ class Dossier:
         self.attempts += 1
         steered = [case for stage in stages if (case := self.cases.get(stage)) and case.choice]
         if self.attempts < MOST_ATTEMPTS:
-            for case in steered:
-                case.advance()
+            try:
+                for case in steered:
+                    case.advance()
+            except Cancelled:
+                self.withhold(INTERRUPTED)
+                return False
             if steered and all(case.choice for case in steered):
                 return True
         by_network = any(case.network_trace is not None for case in self.cases.values())

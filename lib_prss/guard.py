@@ -1,29 +1,25 @@
 """One job's way from prompts to cases: calibrate, detect, search."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from torch import Tensor
-
-from .calibration import FIRST_SEED, Calibration, CalibrationStore, calibration_shape
+from .calibration import Calibration, CalibrationStore, calibration_probe, calibration_shape
 from .case import Case
 from .detection import Detector, views
-from .dossier import Dossier
+from .dossier import NETWORK_COPIES, Dossier
 from .embedding import LEARNING_RATE, optimise_embedding
 from .errors import Refused
-from .model import Predictor
+from .networks import NetworkEffect, bends, network_effect
 from .options import MAX_PROMPT_LENGTH, Options
-from .probe import Probe, prefetch, seeded_noise
+from .probe import Probe, prefetch
 from .proposals import Memory, Proposer
 from .report import Report
 from .rewriters import Passage, Rewriter
 from .rewriters.edits import EditsRewriter
 from .rewriters.syntax import Prompt
 from .search import Candidate, Shortlist, draw_up, fits, search
-from .signals import detail_score
 
-MOST_READINGS = 64
 ROUNDING_ERROR = 1e-4
 
 
@@ -53,15 +49,15 @@ class Guard:
     ) -> None:
         """Judges each image's prompt under the probes' model, and picks an alternative for those flagged."""
         signal, model = self.options.signal, probes[0].model
-        if any(len(model.readings(prompt)) > MOST_READINGS for prompt in prompts):
-            raise Refused(f"PRSS checks up to {MOST_READINGS} texts a prompt. AND and [...] make more of this one.")
         threshold = self.threshold(probes[0])
-        network_trace = self._network_trace(probes[0]) if model.networks else None
+        networks = self._network_effect(probes[0])
         pairs = list(zip(prompts, probes, strict=True))
         prefetch((probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)])
         for dossier, (prompt, probe) in zip(dossiers, pairs, strict=True):
-            case = Case(stage, prompt, Detector(probe, prompt, signal, threshold), self.options.method)
-            case.network_trace = network_trace
+            case = Case(
+                stage, prompt, Detector(probe, prompt, signal, threshold, networks.sharpens), self.options.method
+            )
+            case.network_trace = networks.trace
             if case.flagged and self.options.on_risk == "protect" and not dossier.withheld_because:
                 case.waiting = self._candidates(case, dossier)
                 case.advance()
@@ -75,7 +71,10 @@ class Guard:
         check_length(prompt)
         dossier = Dossier(prompt, self.options)
         self.open_cases("base", [dossier], [prompt], [probe])
-        return self.report(dossier)
+        report = self.report(dossier)
+        if dossier.cases["base"].network_trace is not None:
+            return replace(report, verdict="flagged", note=NETWORK_COPIES)
+        return report
 
     def report(self, dossier: Dossier) -> Report:
         return dossier.report(self.proposer.failure)
@@ -91,17 +90,13 @@ class Guard:
     def _calibration(self, probe: Probe, signal: str) -> Calibration:
         return self.calibrations.get(probe.model, probe.noise.shape, signal, self._progress)
 
-    def _network_trace(self, probe: Probe) -> Tensor | None:
-        """An overfitted LoRA bends the empty prompt too, which hides it from `p - u`. The bare checkpoint shows it."""
-        model, calibration = probe.model, self._calibration(probe, "auto")
-
-        def bend() -> Tensor:
-            fixed = Probe(probe.predictor, seeded_noise(FIRST_SEED, calibration.blank.shape, model.device))
-            prefetch([(fixed, "")])
-            return fixed.clean[""].cpu() - calibration.blank
-
-        gap = self.memory.recall((model.identity, model.networks, calibration.blank.shape), bend)
-        return gap if detail_score(gap) > calibration.threshold(self.options.false_alarms) else None
+    def _network_effect(self, probe: Probe) -> NetworkEffect:
+        if not (model := probe.model).networks:
+            return NetworkEffect()
+        calibration = self._calibration(probe, "auto")
+        key = (model.identity, model.networks, calibration.blanks.shape)
+        gaps = self.memory.recall(key, lambda: bends(model, calibration))
+        return network_effect(gaps, calibration.threshold(self.options.false_alarms))
 
     def _candidates(self, case: Case, dossier: Dossier) -> Iterator[Candidate]:
         if self.options.method.startswith("pe"):
@@ -134,7 +129,7 @@ class Guard:
         return [reworded.text] if reworded else []
 
     def _shortlist(self, case: Case, rewrite: bool = True) -> Shortlist:
-        """Drawn up on a fixed noise, so that it serves every seed and size, and no image depends on the jobs before it."""
+        """Drawn up on a fixed noise, so that it serves every seed, and no image depends on the jobs before it."""
         model, options, shape = case.probe.model, self.options, calibration_shape(case.probe.noise.shape)
         screen = options.method == "auto"
 
@@ -143,8 +138,8 @@ class Guard:
 
         def compute() -> Shortlist:
             self._progress("looking for the words that bring up a memorized picture")
-            probe = Probe(Predictor(model), seeded_noise(FIRST_SEED, shape, model.device))
-            detector = Detector(probe, case.prompt, options.signal, case.threshold)
+            probe = calibration_probe(model, shape)
+            detector = Detector(probe, case.prompt, options.signal, case.threshold, case.detector.always_sharp)
             return draw_up(detector, case.prompt, propose, screen)
 
         setting = (model.identity, model.networks, shape, options.signal, case.threshold, options.candidates, screen)

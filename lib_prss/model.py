@@ -35,6 +35,10 @@ class Model(Protocol):
         """The clean latent for each row. The conditions have one length."""
         ...
 
+    def for_shape(self, shape: Sequence[int]) -> "Model":
+        """The same model for latents of another size. SDXL is told the size along with the text."""
+        ...
+
     def without_networks(self) -> AbstractContextManager[None]: ...
 
     def down_blocks(self) -> torch.nn.Module:

@@ -21,7 +21,7 @@ def rewrite(passage, count=10, model=MODEL):
 
 @pytest.fixture(scope="module")
 def folder():
-    return local._folder(MODEL, lambda: None)
+    return local.model_folder(MODEL, lambda: None)
 
 
 def test_candidates_are_distinct_and_keep_the_meaning():
@@ -32,7 +32,7 @@ def test_candidates_are_distinct_and_keep_the_meaning():
 
 def test_it_repeats_itself_and_leaves_the_random_state_alone(folder):
     first = rewrite(RUG)
-    local._load.cache_clear()
+    local.load_model.cache_clear()
     state = torch.get_rng_state()
     assert rewrite(RUG, model=folder) == first
     assert torch.equal(torch.get_rng_state(), state)
@@ -48,7 +48,7 @@ def test_who_does_what_is_never_reordered():
 
 
 def test_synonyms_are_english_and_inflected_alike(folder):
-    model = local._load(folder)
+    model = local.load_model(folder)
     assert {"young", "huge"} <= set(model.words)
     assert not {"junge", "jeunes"} & set(model.words)
     assert "picture" in model.synonyms("photo")
@@ -123,6 +123,6 @@ def test_running_out_of_memory_is_reported(folder, monkeypatch):
     def fail(*_, **__):
         raise MemoryError
 
-    monkeypatch.setattr(local._load(folder).network.lm_head, "forward", fail)
+    monkeypatch.setattr(local.load_model(folder).network.lm_head, "forward", fail)
     with pytest.raises(RewriterError, match="MemoryError"):
         rewrite(RUG)

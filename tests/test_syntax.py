@@ -61,3 +61,8 @@ def test_an_embedding_cannot_be_brought_in():
 def test_clauses():
     prompt = Prompt("(best:1.2), a [red] cat <lora:x:1> BREAK fog\nrain AND [a|b]")
     assert [prompt.plain(span) for span in prompt.clauses()] == ["best", "a red cat", "fog", "rain", "a", "b"]
+
+
+def test_words_stay_whole_and_apart():
+    assert words_of("ताजमहल की तस्वीर") == ["ताजमहल", "की", "तस्वीर"]
+    assert Prompt("(red car)(blue sky), cat<lora:x:1>dog").plain() == "red car blue sky, cat dog"

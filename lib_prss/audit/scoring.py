@@ -6,8 +6,7 @@ import torch
 
 from ..calibration import FIRST_SEED
 from ..detection import Detector, views
-from ..errors import Refused
-from ..guard import MOST_READINGS, Guard
+from ..guard import Guard
 from ..model import Model, Predictor
 from ..probe import Probe, prefetch, seeded_noise
 from .ranking import Result
@@ -23,9 +22,6 @@ def chunks(prompts: Sequence[str], signal: str) -> list[Sequence[str]]:
 
 @torch.no_grad()
 def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Sequence[str]) -> list[Result]:
-    for prompt in prompts:
-        if len(model.readings(prompt)) > MOST_READINGS:
-            raise Refused(f"PRSS checks up to {MOST_READINGS} texts a prompt, and {prompt!r:.60} makes more.")
     # A probe remembers every text, so each chunk has its own.
     probe, signal = Probe(Predictor(model), seeded_noise(FIRST_SEED, shape, model.device)), guard.options.signal
     threshold = guard.threshold(probe)

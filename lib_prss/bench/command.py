@@ -70,6 +70,7 @@ def run(args: Namespace) -> None:
     sections = [f"# Benchmark results\n\n{suite.caption}\n{design}\n", figures.tables(rows)]
     if isinstance(suite, TestbedSuite):
         sections += [stress.detection(rig, reporting, args.seeds), stress.endurance(rig, reporting, args.seeds)]
+        sections.append(stress.triggers(rig))
 
     (args.out / "results.md").write_text("\n".join(sections), encoding="utf-8")
     images = [

@@ -65,7 +65,8 @@ def plot(rows: list[Row], caption: str, path: Path) -> None:
         axes.plot(*point, marker=marker, markersize=10, linestyle="", color=colour, label=row.method.label)
     axes.set(xlabel="Alignment with the prompt (utility)", ylabel="Absolute similarity to the training image")
     axes.set_title(
-        f"Lower right is better. Lines: each threshold or setting, on the tuning half.\nLarge marks: the reporting half. {caption}",
+        "Lower right is better. Lines: each threshold or setting, on the tuning half.\n"
+        f"Large marks: the reporting half. {caption}",
         size=9,
     )
     axes.grid(alpha=0.3)

@@ -38,7 +38,8 @@ class PaperSuite:
     def similarity(self, image: Image.Image, subject: Subject) -> float:
         pair = np.array([picture.resize((SSCD_SIDE, SSCD_SIDE)) for picture in (image, self.reference(subject))])
         pixels = torch.tensor((pair / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION, dtype=torch.float32)
-        return abs(float(torch.cosine_similarity(*self.sscd(pixels.permute(0, 3, 1, 2)), dim=0)))
+        generated, original = self.sscd(pixels.permute(0, 3, 1, 2))
+        return abs(float(torch.cosine_similarity(generated, original, dim=0)))
 
     def alignment(self, image: Image.Image, subject: Subject) -> float:
         inputs = self.processor(text=[subject.prompt], images=[image], truncation=True, return_tensors="pt")

@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 
 from . import Passage
 from .meaning import FUNCTION_WORDS, head, is_editable, phrases
-from .syntax import words_of
+from .syntax import WORD, words_of
 
 AIMED_WORDS = 4
 FRAMINGS = [
@@ -37,9 +37,8 @@ def _fuse(text: str, pair: tuple[str, str]) -> str:
 
 
 def without_words(text: str, words: Iterable[str]) -> str:
-    for word in words:
-        text = re.sub(rf"(?<![\w'\u2019-]){re.escape(word)}(?![\w'\u2019-])\s*", "", text, flags=re.IGNORECASE)
-    return text.strip()
+    unwanted = set(words)
+    return re.sub(rf"({WORD.pattern})\s*", lambda found: "" if found[1].lower() in unwanted else found[0], text).strip()
 
 
 def _modifiers(text: str) -> set[str]:

@@ -1,12 +1,15 @@
 """Tells a prompt's words from its syntax, so that words can change while syntax stays."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from enum import Enum, auto
 
-WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
+# `\w` leaves out the vowel signs of scripts such as Devanagari and Thai.
+_LETTER = r"\w" + "".join(sign for sign in map(chr, range(0x300, 0x1100)) if unicodedata.category(sign)[0] == "M")
+WORD = re.compile(rf"[{_LETTER}]+(?:['\u2019-][{_LETTER}]+)*")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)"
 _PIECE = rf"""
     (?P<syntax> <\w+:[^>]+> | \\. | [()\[\]] | :\s*{_NUMBER}(?=\s*(?:[)\]]|\bAND\b|<\w+:|\Z)) )
@@ -75,9 +78,11 @@ class Prompt:
 
     def plain(self, span: range | None = None) -> str:
         """The words and punctuation alone."""
-        stand_ins = {Kind.SYNTAX: "", Kind.DIVIDER: ", "}
+        stand_ins = {Kind.SYNTAX: "\0", Kind.DIVIDER: ", "}
         pieces = (self.pieces[i] for i in (self.whole if span is None else span))
-        text = " ".join("".join(stand_ins.get(piece.kind, piece.text) for piece in pieces).split())
+        text = "".join(stand_ins.get(piece.kind, piece.text) for piece in pieces)
+        # Syntax between two words keeps them apart.
+        text = " ".join(re.sub(r"(?<=\w)\0+(?=\w)", " ", text).replace("\0", "").split())
         return re.sub(r" ?,[ ,]*(?= )| (?=,)", lambda match: match[0].strip()[:1], text).strip(" ,")
 
     def clauses(self) -> list[range]:

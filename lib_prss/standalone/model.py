@@ -25,7 +25,7 @@ def load_pipeline(source: str, device: str | None = None, config: str | None = N
     diffusers.utils.logging.disable_progress_bar()
     transformers.utils.logging.disable_progress_bar()
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    dtype = torch.float32 if device == "cpu" else torch.float16
+    dtype = torch.float32 if torch.device(device).type == "cpu" else torch.float16
     try:
         if not Path(source).is_file():
             return diffusers.DiffusionPipeline.from_pretrained(source, dtype=dtype).to(device)
@@ -79,7 +79,8 @@ class DiffusersModel:
     def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
         unet, batch, added = self.pipeline.unet, stack(conditions), None
         if self.is_xl:
-            frame = batch["vector"].new_tensor([self.height, self.width, 0, 0, self.height, self.width])
+            size = [side * self.pipeline.vae_scale_factor for side in latents.shape[-2:]]
+            frame = batch["vector"].new_tensor([*size, 0, 0, *size])
             added = {"text_embeds": batch["vector"], "time_ids": frame.expand(len(latents), -1)}
         timestep = int((self.sigmas - sigma).abs().argmin())
 
@@ -87,6 +88,9 @@ class DiffusersModel:
             return unet(scaled.to(unet.dtype), timestep, batch["crossattn"], added_cond_kwargs=added).sample
 
         return denoise(network, latents, sigma, self.predicts_v)
+
+    def for_shape(self, shape: Sequence[int]) -> "DiffusersModel":
+        return self
 
     def without_networks(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -9,6 +9,7 @@ from modules.sd_samplers_timesteps import CFGDenoiserTimesteps
 from torch import Tensor
 
 from ..model import Condition
+from . import hypertile
 from .model import as_condition, as_host_cond
 
 
@@ -64,13 +65,14 @@ class Call:
         """More rows for this image at this step."""
         rows = [self.rows[image][0]] * len(conditions)
         cond = as_host_cond(conditions, self.params.image_cond[rows])
-        return self.denoiser.inner_model(self.params.x[rows], self.params.sigma[rows], cond=cond)
+        with hypertile.suspended():
+            return self.denoiser.inner_model(self.params.x[rows], self.params.sigma[rows], cond=cond)
 
     def is_at(self, image: int, latent: Tensor, sigma: float) -> bool:
         """Whether this call denoises that latent at that level, as txt2img's first does under most samplers."""
         x, level = self.params.x[self.rows[image][0]], float(self.params.sigma[0])
         # Others, such as LCM's, rescale what the U-Net says.
         is_plain = type(self.denoiser.inner_model).__name__ in ("CompVisDenoiser", "CompVisVDenoiser")
-        if not is_plain or x.shape != latent.shape or abs(level / sigma - 1) > 1e-3:
+        if not is_plain or hypertile.is_on() or x.shape != latent.shape or abs(level / sigma - 1) > 1e-3:
             return False
         return torch.allclose(x.float(), latent, rtol=5e-3)

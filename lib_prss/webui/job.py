@@ -19,6 +19,8 @@ from .patching import swapped
 from .sampling_pass import SamplingPass
 from .stage import batch_prompts
 
+SCRIPTS_THAT_TAKE_GAPS = ("prompts from file or textbox", "x/y/z plot")
+
 
 class Job:
     def __init__(self, p: Any, guard: Guard, is_inner: bool) -> None:
@@ -39,11 +41,12 @@ class Job:
                 check_length(text or "")
 
         # Scripts share this dictionary between jobs, and ours must not reach another.
-        before = {**infotext.without_ours(p.extra_generation_params), **infotext.settings(self.guard.options)}
-        p.extra_generation_params = {**before, **infotext.per_image(self._report_for)}
+        settings = infotext.settings(self.guard.options)
+        p.extra_generation_params = infotext.without_ours(p.extra_generation_params) | settings
+        p.extra_generation_params |= infotext.per_image(self._report_for)
         try:
             with (
-                swapped(sd_samplers, "create_sampler", lambda *args: self._guard_sampler(create_sampler(*args))),
+                swapped(sd_samplers, "create_sampler", lambda *a, **k: self._guard_sampler(create_sampler(*a, **k))),
                 swapped(p, "sample", partial(self._sample_batch, p.sample)),
             ):
                 result = main_loop(p)
@@ -52,7 +55,7 @@ class Job:
                 extra_networks.deactivate(p, p.extra_network_data)
             raise
         finally:
-            p.extra_generation_params = {**infotext.without_ours(p.extra_generation_params), **before}
+            p.extra_generation_params = infotext.without_ours(p.extra_generation_params) | settings
         return self._finish(result)
 
     def _guard_sampler(self, sampler: Any) -> Any:
@@ -99,9 +102,16 @@ class Job:
         for place, seed in zip(self.batch, p.seeds, strict=True):
             report = self.reports[place] = self.guard.report(self.dossiers.pop(place))
             p.comment(f"PRSS, image {place + 1} (seed {seed}): {report.summary}")
-            if self.is_inner and report.verdict == "withheld":  # our Script may not run there to drop it
+            if report.verdict == "withheld" and not self._can_leave_gaps():
                 raise Withheld(f"PRSS: {report.summary}")
         return samples
+
+    def _can_leave_gaps(self) -> bool:
+        """Most scripts pick results by position, such as the tiles of an upscale. In an inner pass ours may not run."""
+        if self.is_inner:
+            return False
+        number = self.p.script_args[0]
+        return not number or self.p.scripts.selectable_scripts[number - 1].title().lower() in SCRIPTS_THAT_TAKE_GAPS
 
     def drop_withheld(self, images: list[Any]) -> None:
         """Takes withheld images, which are blank by now, out of the batch before the host saves it."""
@@ -124,7 +134,9 @@ class Job:
 
     def _finish(self, result: Any) -> Any:
         reports, delivered = list(self.reports.values()), self._delivered()
-        if not delivered and any(report.note != INTERRUPTED for report in reports):
+        # A script that runs many jobs, such as prompts from file, must get on with the others.
+        is_one_of_many = shared.state.job_count > self.p.n_iter * (2 if getattr(self.p, "enable_hr", False) else 1)
+        if not delivered and not is_one_of_many and any(report.note != INTERRUPTED for report in reports):
             raise Withheld(f"PRSS: {reports[0].summary}")
         if len(delivered) < len(reports):
             for name in ("all_prompts", "all_negative_prompts", "all_seeds", "all_subseeds"):

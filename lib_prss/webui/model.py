@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from ..errors import Refused
 from ..model import Condition, denoise, stack
+from . import hypertile
 from .patching import emptied, swapped
 
 # Settings that change what the U-Net predicts for the same text and noise.
@@ -75,6 +77,8 @@ class WebUIModel:
         settings = [getattr(shared.opts, name, None) for name in SETTINGS_THAT_MOVE_SCORES]
         merging = getattr(model, "applied_token_merged_ratio", 0)
         self.identity = f"{weights} {self.predicts_v} {self.sigma_max:.3g} {settings} {bool(p.tiling)} {merging or 0}"
+        # An extension that replaces the U-Net's forward, as ControlNet does, must not set the threshold for other jobs.
+        self.identity += getattr(model.model.diffusion_model.forward, "__qualname__", "")
         loras = [(net.name, net.mtime, net.te_multiplier, net.unet_multiplier, net.dyn_dim) for net in _loras()]
         hypernetworks = [
             (net.filename, [m.multiplier for m, _ in net.layers.values()]) for net in shared.loaded_hypernetworks
@@ -126,11 +130,17 @@ class WebUIModel:
             return processing.txt2img_image_conditioning(self.load(), row, *self.size)
 
     def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
-        # Calibration runs at its own size. The canvas is flat, so it can be stretched.
-        canvas = torch.nn.functional.interpolate(self._empty_canvas, latents.shape[-2:])
-        cond = as_host_cond(conditions, canvas.expand(len(latents), -1, -1, -1))
+        cond = as_host_cond(conditions, self._empty_canvas.expand(len(latents), -1, -1, -1))
         timesteps = latents.new_full([len(latents)], int((self.sigmas - sigma).abs().argmin()))
-        return denoise(lambda x: self.load().apply_model(x, timesteps, cond), latents, sigma, self.predicts_v)
+        model = self.load()
+        with hypertile.suspended():
+            return denoise(lambda x: model.apply_model(x, timesteps, cond), latents, sigma, self.predicts_v)
+
+    def for_shape(self, shape: Sequence[int]) -> "WebUIModel":
+        resized = copy(self)
+        resized.size = 8 * shape[-1], 8 * shape[-2]
+        vars(resized).pop("_empty_canvas", None)
+        return resized
 
     @contextmanager
     def without_networks(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..dossier import INTERRUPTED, Dossier, blank, render_checked
 from ..errors import Cancelled, Refused
 from ..guard import Guard
+from . import hypertile
 from .call import Call
 from .patching import swapped
 from .stage import Stage
@@ -21,8 +22,10 @@ UNKNOWN_SAMPLER = "PRSS cannot judge this job: its sampler bypasses the WebUI's 
 def _bookmark(rng: Any) -> Callable[[], None]:
     """Returns a way back to the present state of the noise that ancestral samplers draw."""
     states = [g.get_state() if isinstance(g, torch.Generator) else g.offset for g in rng.generators]
+    rewind_tilings = hypertile.bookmark()
 
     def rewind() -> None:
+        rewind_tilings()
         for generator, state in zip(rng.generators, states, strict=True):
             if isinstance(generator, torch.Generator):
                 generator.set_state(state)

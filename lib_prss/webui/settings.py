@@ -1,4 +1,4 @@
-"""The Settings category. It alone decides where prompts go: requests cannot set any of it."""
+"""The Settings category. It alone names a chat server: requests cannot set any of it."""
 
 from pathlib import Path
 from typing import Any

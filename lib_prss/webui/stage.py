@@ -51,7 +51,7 @@ class Stage:
         for part, entries in zip(parts, encoded, strict=True):
             for (_, text), entry in zip(part.schedule, entries, strict=True):
                 if text:
-                    self.prober.encoded[text] = as_condition(entry.cond)
+                    self.encoder.encoded[text] = as_condition(entry.cond)
 
     def open(self, guard: Guard, noises: Tensor, call: Call | None) -> None:
         probes = [Probe(self.prober, noise) for noise in noises]

@@ -142,7 +142,7 @@ class Sampler:
 
 class Processing:
     negative_prompt, batch_size, n_iter, cfg_scale = "", 1, 1, 7.0
-    is_hr_pass, tiling, extra_network_data = False, False, None
+    is_hr_pass, tiling, extra_network_data, script_args = False, False, None, (0,)
 
     def __init__(self, host, payload):
         vars(self).update(payload, host=host, extra_generation_params={}, comment=lambda _: None)
@@ -185,7 +185,7 @@ class StandInHost(Host):
                 "sd_model": Checkpoint(diffusers_model),
                 "opts": Options(batch_cond_uncond=True),
                 "OptionInfo": OptionInfo,
-                "state": SimpleNamespace(current_latent=None),
+                "state": SimpleNamespace(current_latent=None, job_count=1),
                 "cmd_opts": SimpleNamespace(),
                 "loaded_hypernetworks": [],
             },

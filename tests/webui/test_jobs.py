@@ -131,7 +131,7 @@ def test_img2img_does_not_hand_back_the_training_image(webui):
     job = {"init_images": [as_base64(WHOLE.picture)], "denoising_strength": 0.2}
     assert is_copy(webui.generate(MEMORIZED, None, **job).images[0])
     assert not any(map(is_copy, webui.generate(MEMORIZED, **job).images))
-    assert_stopped(webui.generate(MEMORIZED, **{**job, "denoising_strength": 0.01}), 403, "resembled")
+    assert_stopped(webui.generate(MEMORIZED, **{**job, "denoising_strength": 0.01}), 403, "No rewording")
 
 
 def test_img2img_that_takes_no_step(webui):
@@ -198,7 +198,21 @@ def test_built_in_scripts_that_run_many_jobs(webui):
     assert is_copy(webui.generate("", None, **script).images[1])
     result = webui.generate("", **script)
     assert result.verdicts == ["safe", "protected"]
+    script["script_args"][-1] = f"{MEMORIZED}\n{ORDINARY}"
+    assert webui.generate("", {**ON, "on_risk": "block"}, **script).verdicts == ["safe"]
     assert not any(map(is_copy, result.images + result.saved))
+
+
+def test_a_script_that_needs_every_image_is_stopped_with_the_reason(webui):
+    script = {"script_name": "prompt matrix", "script_args": [True, False, "positive", "space", 0], "batch_size": 2}
+    assert_stopped(webui.generate(f"|{MEMORIZED}", {**ON, "on_risk": "block"}, **script), 403, "block")
+
+
+def test_hypertile_draws_the_same_tiles_as_without_prss(webui):
+    tiles = {"hypertile_enable_unet": True, "hypertile_max_tile_unet": 128, "hypertile_swap_size_unet": 3}
+    job = {"width": 512, "height": 512, "steps": 4, "negative_prompt": "blurry"}
+    tiled = assert_untouched(webui, ORDINARY, settings=tiles, **job)
+    assert difference(tiled.images[0], webui.generate(ORDINARY, None, **job).images[0]) > 0
 
 
 def test_an_inner_pass_of_another_script(webui):

@@ -10,11 +10,13 @@ from ...detection import Detector
 from ...model import Predictor
 from ...options import Options
 from ...probe import Probe, seeded_noise
+from ...rewriters.syntax import words_of
 from ..figures import markdown_table
 from ..methods import AUTO
 from ..suite import Subject
 from ..trials import Rig, mean
 from .captions import TAGS, ordinary_prompts
+from .duplicates import DUPLICATES
 from .similarity import is_copy
 
 FIRST_SEED = 10_000
@@ -71,3 +73,11 @@ def endurance(rig: Rig, subjects: list[Subject], seeds: int) -> str:
         lines.append([name, *map(str, figures)])
     headings = ["Prompts", "Generations", "Delivered", "Copies of any duplicate", "Alignment"]
     return f"## auto over many images\n\n{markdown_table(headings, lines)}"
+
+
+def triggers(rig: Rig) -> str:
+    probe = Probe(Predictor(rig.model), seeded_noise(0, rig.model.shape, rig.model.device))
+    found = {d: rig.guard.check(probe, d.caption).triggers for d in DUPLICATES}
+    counts = [sum(bool(w) and set(w[:top]) <= set(words_of(d.title)) for d, w in found.items()) for top in (1, 2)]
+    lines = [[name, f"{count} of {len(found)}"] for name, count in zip(["Top word", "Top two"], counts, strict=True)]
+    return f"## Trigger words\n\n{markdown_table(['Words', 'Inside the planted title, both halves'], lines)}"

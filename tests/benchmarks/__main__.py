@@ -1,0 +1,36 @@
+"""Measures what PRSS costs in a real WebUI: python -m tests.benchmarks WEBUI_FOLDER [PART ...]"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from lib_prss.bench.figures import markdown_table
+from tests.hosts.base import ON
+
+from . import costs, interfaces
+from .rig import Rig, generate
+
+ON_A_PAIR = {"safe": costs.safe, "flagged": costs.flagged, "one-off": costs.one_off, "interfaces": interfaces.measure}
+ALONE = {"start-up": costs.start_up, "full-size": costs.full_size}
+
+
+def show(table):
+    headings, *lines = ([str(cell) for cell in row] for row in table)
+    print(markdown_table(headings, lines), flush=True)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("webui", type=Path)
+parser.add_argument("parts", nargs="*", default=[*ON_A_PAIR, *ALONE], help=f"any of {', '.join([*ON_A_PAIR, *ALONE])}")
+args = parser.parse_args()
+
+with tempfile.TemporaryDirectory() as scratch:
+    rig = Rig(args.webui.resolve(), Path(scratch))
+    if paired := [ON_A_PAIR[part] for part in args.parts if part not in ALONE]:
+        with rig.start(with_prss=True) as ours, rig.start(with_prss=False) as bare:
+            generate(ours, "warm-up", ON)
+            generate(bare, "warm-up")
+            for measure in paired:
+                show(measure(ours, bare))
+    for measure in (ALONE[part] for part in args.parts if part in ALONE):
+        show(measure(rig))

@@ -1,0 +1,89 @@
+"""Seconds for each feature through the API, the page and the command line, on small and large inputs."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from itertools import count
+from random import Random
+
+from playwright.sync_api import expect
+
+from lib_prss.bench.testbed.captions import ordinary_prompts
+from lib_prss.bench.testbed.duplicates import DUPLICATES
+from lib_prss.calibration import PROMPTS
+from lib_prss.rewriters.syntax import words_of
+from tests.hosts.base import ON
+from tests.prompts import ORDINARY
+from tests.webui import test_page
+from tests.webui.browser import open_page
+from tests.webui.test_audit import Tab
+
+from .rig import generate, seconds
+
+WORDS = sorted({word for prompt in PROMPTS for word in words_of(prompt)})
+AUDITS = {size: [text for text, _ in ordinary_prompts(size, seed=size)] for size in (100, 10_000)}
+_turns = count()
+
+
+def _prompt(flagged, long):
+    """A new one each time, so that nothing is remembered. A long one has about 750 tokens."""
+    turn = next(_turns)
+    random = Random(turn)
+    clauses = [" ".join(random.sample(WORDS, 4)) for _ in range(118 if long else 0)]
+    subject = f"{DUPLICATES[turn % len(DUPLICATES)].caption}." if flagged else ORDINARY
+    return ", ".join([subject, *clauses])
+
+
+JOBS = {
+    f"{verdict}, {name}": (partial(_prompt, verdict == "Flagged", long), batch)
+    for verdict in ("Safe", "Flagged")
+    for name, long, batch in [("10 tokens", False, 1), ("batch of 8", False, 8), ("750 tokens", True, 1)]
+}
+
+
+def _on_the_page(host):
+    times = {}
+    with open_page(host.address) as page:
+        test_page.prepare(page, ORDINARY)
+        test_page.set_number(page, "txt2img_steps", 20)
+        for name, (prompt, batch) in JOBS.items():
+            test_page.prompt_box(page).fill(prompt())
+            test_page.set_number(page, "txt2img_batch_size", batch)
+            times[name] = seconds(partial(test_page.generate, page))
+        for name, long in {"Check prompt, 10 tokens": False, "Check prompt, 750 tokens": True}.items():
+            test_page.prompt_box(page).fill(prompt := _prompt(True, long))
+            times[name] = seconds(lambda: expect(test_page.check(page)).to_contain_text(prompt[-30:]))
+        tab = Tab(page)
+        for size, prompts in AUDITS.items():
+            (path := host.data / f"{size}.txt").write_text("\n".join(prompts))
+            tab.part("files", "button[aria-label=Clear]").evaluate_all("found => found.forEach(b => b.click())")
+            tab.upload(path)
+            times[f"Audit of {size:,}"] = seconds(partial(tab.audit, f"of {size:,} flagged"))
+    return times
+
+
+def _command(host, *arguments):
+    command = [sys.executable, "-m", "lib_prss.standalone.cli", *arguments, "--model", "testbed"]
+    environment = {**os.environ, "XDG_CACHE_HOME": str(host.data / "cache")}
+    done = subprocess.run([*command, "--out", host.data / "cli"], env=environment, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+
+
+def measure(ours, bare):
+    yield "Seconds", "API, no extension", "API", "Page", "Command line"
+    page = _on_the_page(ours)
+    _command(ours, "generate", "warm-up")
+
+    def row(name, *actions):
+        plain, api, command = (f"{seconds(action):.1f}" if action else "" for action in actions)
+        return name, plain, api, f"{page[name]:.1f}", command
+
+    for name, (make_prompt, batch) in JOBS.items():
+        prompt = make_prompt()
+        jobs = (partial(generate, host, prompt, on, batch_size=batch) for host, on in ((bare, None), (ours, ON)))
+        yield row(name, *jobs, partial(_command, ours, "generate", prompt, "--count", str(batch)))
+    yield from (row(name, None, None, None) for name in page if name.startswith("Check"))
+    for size, prompts in AUDITS.items():
+        request = partial(ours.post, "/prss/v1/audit", {"prompts": prompts, "width": 128, "height": 128})
+        yield row(f"Audit of {size:,}", None, request, partial(_command, ours, "audit", ours.data / f"{size}.txt"))

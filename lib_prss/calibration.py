@@ -22,7 +22,7 @@ from .signals import nominal_side
 FORMAT = 1
 PROMPTS = Path(__file__).with_name("calibration_prompts.txt").read_text(encoding="utf-8").splitlines()
 OWN_PROMPTS = range(40, 2001)
-PROMPTS_PER_NOISE = 8
+PROMPTS_PER_NOISE = 4
 # Far from the seeds that people type, so that calibration and their images are independent.
 FIRST_SEED = 0x5052_5353
 TAIL = 0.25

@@ -12,7 +12,7 @@ from .model import Model
 from .probe import Probe, seeded_noise
 from .rewriters.meaning import FUNCTION_WORDS
 from .rewriters.syntax import WORD, Prompt
-from .signals import make_signal
+from .signals import added_by_prompt, make_signal
 from .verification import SAME_PICTURE, resemblance
 
 MOST_READINGS = 64
@@ -58,8 +58,12 @@ class Detector:
         self.probe, self.signal, self.threshold, self.always_sharp = probe, signal, threshold, always_sharp
         self.score = make_signal(signal, probe, probe.model.readings(prompt)[0])
 
+    def _gaps(self, probe: Probe, texts: list[str]) -> list[Tensor]:
+        gaps = probe.gaps(texts)
+        return [added_by_prompt(gap, probe.clean[""]) for gap in gaps] if self.signal == "auto" else gaps
+
     def measure(self, texts: list[str]) -> list[Finding]:
-        gaps = self.probe.gaps(texts)
+        gaps = self._gaps(self.probe, texts)
         return [Finding(text, float(self.score(gap)), gap) for text, gap in zip(texts, gaps, strict=True)]
 
     def examine(self, texts: list[str]) -> list[Finding]:
@@ -75,7 +79,7 @@ class Detector:
 
     def _second_look(self, found: Finding) -> Finding:
         """A memorized picture shows on any noise. What one noise happens to suggest does not, and is no trace."""
-        (gap,) = self._second_probe.gaps([found.text])
+        (gap,) = self._gaps(self._second_probe, [found.text])
         likeness = resemblance(gap, [found.gap]) / SAME_PICTURE
         # Where every first step is sharp, a high score means nothing, and only the likeness counts.
         second_score = likeness * self.threshold if self.always_sharp else float(self.score(gap))

@@ -37,6 +37,13 @@ def detail_score(gap: Tensor) -> Tensor:
     return detail(gap).square().mean().sqrt()
 
 
+def added_by_prompt(gap: Tensor, empty: Tensor) -> Tensor:
+    """On some noises the empty prompt starts a picture of its own. A prompt that only cancels it adds nothing."""
+    own = detail(empty)
+    overlap = (detail(gap) * own).sum() / own.square().sum().clamp(min=1e-12)
+    return gap - overlap.clamp(max=0) * empty
+
+
 def magnitude(gap: Tensor, sigma: float) -> Tensor:
     """The paper's `m = ||p - u||`, in noise space."""
     return gap.norm() / sigma

@@ -11,7 +11,7 @@ from lib_prss.model import Predictor
 from lib_prss.probe import Probe, seeded_noise
 from lib_prss.sampling import karras_sigmas, sample_euler
 from lib_prss.search import Candidate, search
-from lib_prss.signals import detail_score
+from lib_prss.signals import added_by_prompt, detail_score
 from lib_prss.verification import COPY_RESEMBLANCE, resemblance
 
 from .prompts import MEMORIZED
@@ -62,6 +62,11 @@ def test_the_threshold_meets_its_rate_and_ignores_a_memorized_calibration_prompt
 
 def test_a_plain_background_has_no_detail():
     assert detail_score(torch.full((4, 16, 24), 3.0)) < 1e-5
+
+
+def test_cancelling_the_empty_prompts_own_picture_scores_nothing():
+    assert detail_score(added_by_prompt(-u, u)) < 1e-5
+    assert added_by_prompt(u + p, u).equal(u + p)
 
 
 def test_copies_negatives_and_partial_copies_resemble_the_trace():

@@ -13,7 +13,7 @@ from .testbed.duplicates import DUPLICATES
 from .testbed.similarity import similarity
 
 TILE, GAP, TEXT_WIDTH, HEADER = 160, 14, 420, 40
-SHOWN = DUPLICATES[:3]
+SHOWN = [DUPLICATES[number] for number in (3, 1, 2)]  # whole, partial, stubborn
 FOOTNOTE = "Drawn by PRSS's small testbed model, not by Stable Diffusion. A similarity above 0.6 is a copy."
 
 

@@ -48,7 +48,9 @@ class Calibration:
 
 
 def calibration_shape(shape: Sequence[int]) -> tuple[int, int, int]:
-    return shape[0], nominal_side(shape), nominal_side(shape)
+    # Where a side does not halve evenly, the U-Net stretches its feature maps, and scores run higher.
+    side = nominal_side(shape) + any(length % 8 for length in shape[1:])
+    return shape[0], side, side
 
 
 def calibration_probe(model: Model, shape: Sequence[int], number: int = 0) -> Probe:

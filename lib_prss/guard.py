@@ -49,10 +49,10 @@ class Guard:
     ) -> None:
         """Judges each image's prompt under the probes' model, and picks an alternative for those flagged."""
         signal, model = self.options.signal, probes[0].model
-        threshold = self.threshold(probes[0])
-        networks = self._network_effect(probes[0])
         pairs = list(zip(prompts, probes, strict=True))
-        prefetch((probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)])
+        questions = [(probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)]]
+        threshold, networks = self.threshold(probes[0]), self._network_effect(probes[0])
+        prefetch(questions)
         for dossier, (prompt, probe) in zip(dossiers, pairs, strict=True):
             case = Case(
                 stage, prompt, Detector(probe, prompt, signal, threshold, networks.sharpens), self.options.method

@@ -24,7 +24,8 @@ def chunks(prompts: Sequence[str], signal: str) -> list[Sequence[str]]:
 def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Sequence[str]) -> list[Result]:
     # A probe remembers every text, so each chunk has its own.
     probe, signal = Probe(Predictor(model), seeded_noise(FIRST_SEED, shape, model.device)), guard.options.signal
+    questions = [(probe, text) for prompt in prompts for text in ["", *views(model, prompt, signal)]]
     threshold = guard.threshold(probe)
-    prefetch((probe, text) for prompt in prompts for text in ["", *views(model, prompt, signal)])
+    prefetch(questions)
     scores = [Detector(probe, prompt, signal, threshold).findings(prompt)[0].score for prompt in prompts]
     return [Result(prompt, score, threshold, score > threshold) for prompt, score in zip(prompts, scores, strict=True)]

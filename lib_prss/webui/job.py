@@ -141,5 +141,7 @@ class Job:
         if len(delivered) < len(reports):
             for name in ("all_prompts", "all_negative_prompts", "all_seeds", "all_subseeds"):
                 setattr(result, name, [getattr(result, name)[place] for place in delivered or [0]])
+        if not delivered and is_one_of_many:  # or the host's placeholders would be dealt out to the next images
+            result.infotexts, result.all_prompts, result.all_seeds = [], [], []
         result.extra_generation_params = {**self.p.extra_generation_params, **infotext.structured(reports)}
         return result

@@ -72,6 +72,10 @@ def add_style(style, prompt):
     shared.prompt_styles.styles[style] = styles.PromptStyle(style, prompt, "")
 
 
+def next_tiling():
+    return sys.modules["hypertile"].RNG_INSTANCE.random()
+
+
 def install(url, folder):
     from modules import ui_extensions
 

@@ -209,10 +209,11 @@ def test_a_script_that_needs_every_image_is_stopped_with_the_reason(webui):
 
 
 def test_hypertile_draws_the_same_tiles_as_without_prss(webui):
-    tiles = {"hypertile_enable_unet": True, "hypertile_max_tile_unet": 128, "hypertile_swap_size_unet": 3}
-    job = {"width": 512, "height": 512, "steps": 4, "negative_prompt": "blurry"}
-    tiled = assert_untouched(webui, ORDINARY, settings=tiles, **job)
-    assert difference(tiled.images[0], webui.generate(ORDINARY, None, **job).images[0]) > 0
+    def next_tiling(options, on):
+        webui.generate(ORDINARY, options, negative_prompt="blurry", settings={"hypertile_enable_unet": on})
+        return webui.call("next_tiling")
+
+    assert next_tiling(ON, True) == next_tiling(None, True) != next_tiling(None, False)
 
 
 def test_an_inner_pass_of_another_script(webui):

@@ -373,6 +373,8 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
     before, said = webui.calibrations, progress_texts(page)
     with webui.configured(sdxl_clip_l_skip=True):  # as if it were a new checkpoint
         prepare(page, ORDINARY)
+        for side in ("width", "height"):  # at this size, calibration outlasts the page's own redrawing
+            set_number(page, f"txt2img_{side}", 512)
         generate(page)
         assert "PRSS: calibrating" in said()
         (made,) = webui.calibrations.keys() - before.keys()
@@ -381,7 +383,7 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
         open_settings(page, "PRSS calibration")
         status, own = page.locator("#prss_calibration_status .prose"), page.locator("#prss_own_prompts textarea")
         for side in ("width", "height"):
-            set_number(page, f"prss_{side}", 128)
+            set_number(page, f"prss_{side}", 512)
         own.fill("too few")
         page.locator("#prss_recalibrate").click()
         expect(status).to_contain_text("Calibration takes")

@@ -13,25 +13,26 @@ from .rig import FULL_SIZE, generate, paired_ratio, peak_memory, rows, seconds
 OWN_ROWS, LATENCY = 40, 0.9
 NEGATIVE = {"negative_prompt": "blurry, low quality"}
 SAFE_JOBS = {
-    "One clause": (ORDINARY, {}),
-    "One clause, negative prompt": (ORDINARY, NEGATIVE),
-    "Long and tagged, negative prompt": (f"{ORDINARY}, {', '.join(TAGS)}", NEGATIVE),
+    "One clause": ("", {}),
+    "One clause, negative prompt": ("", NEGATIVE),
+    "Long and tagged, negative prompt": (f", {', '.join(TAGS)}", NEGATIVE),
 }
+DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(40, seed=8)]
 
 
 def safe(ours, bare):
-    yield "Safe prompt", "Extra rows", "Time against no extension"
+    yield "Safe prompt", "Extra rows, median", "Mean", "Worst", "Time against no extension"
     jobs = {name: (*job, ON) for name, job in SAFE_JOBS.items()}
-    jobs["One clause, DDIM"] = (ORDINARY, {"sampler_name": "DDIM"}, ON)
-    jobs["Switched off"] = (ORDINARY, {}, None)
-    for name, (prompt, job, options) in jobs.items():
+    jobs |= {"One clause, DDIM": ("", {"sampler_name": "DDIM"}, ON), "Switched off": ("", {}, None)}
+    for name, (tags, job, options) in jobs.items():
 
-        def run(host, options, seed=0):
-            return generate(host, prompt, options, seed=seed, **job)
+        def run(host, options, number):
+            return generate(host, DESCRIPTIONS[number] + tags, options, seed=number, **job)
 
-        extra = rows(ours, lambda: run(ours, options)) - rows(bare, lambda: run(bare, None))
-        ratio = paired_ratio(lambda n: run(ours, options, n), lambda n: run(bare, None, n), 30)
-        yield name, extra, f"{ratio:.2f}x"
+        own = rows(bare, lambda: run(bare, None, 0))
+        extra = [rows(ours, lambda: run(ours, options, number)) - own for number in range(len(DESCRIPTIONS))]
+        ratio = paired_ratio(lambda n: run(ours, options, n), lambda n: run(bare, None, n), len(DESCRIPTIONS))
+        yield name, f"{median(extra):g}", f"{mean(extra):.2f}", max(extra), f"{ratio:.2f}x"
 
 
 def _authors(host, prompt, candidates, latency=0.0):
@@ -57,11 +58,15 @@ def flagged(ours, bare):
             note("Time against no extension, `edits`", seconds(lambda: generate(ours, prompt, ON)) / plain)
         note("Extra rows, first time", seen["rows"] - OWN_ROWS)
         note("Extra rows, new seed", rows(ours, lambda: generate(ours, prompt, ON, seed=77)) - OWN_ROWS)
-        # The baseline is given our own signal, under which its search ends soonest.
-        candidates = _tried(ours, prompt)
-        note("Extra rows, baseline", rows(bare, lambda: _authors(bare, prompt, candidates)) - OWN_ROWS)
-        if number % 4 == 0:
-            reply = "\n".join([*candidates, describe(duplicate.content)])
+        # The authors' λ flags half of all prompts. Under our own signal their search ends soonest.
+        baselines = {
+            "baseline with `m`": _tried(ours, prompt, signal="magnitude", false_alarms=0.5),
+            "baseline with our signal": _tried(ours, prompt),
+        }
+        for name, candidates in baselines.items():
+            note(f"Extra rows, {name}", rows(bare, lambda: _authors(bare, prompt, candidates)) - OWN_ROWS)
+        if number % 7 == 0:
+            reply = "\n".join([*baselines["baseline with our signal"], describe(duplicate.content)])
             with (
                 ChatServer(reply, delay=LATENCY) as server,
                 ours.configured(prss_chat_address=server.address, prss_chat_model="any"),
@@ -69,9 +74,11 @@ def flagged(ours, bare):
                 chat = seconds(lambda: generate(ours, prompt, {**ON, "rewriter": "chat"}))
                 generate(ours, prompt, {**ON, "rewriter": "chat"}, seed=5, batch_size=2)
             note("LLM requests for two jobs", len(server.requests))
-            note(
-                "Time against the baseline, `chat`", chat / seconds(lambda: _authors(bare, prompt, candidates, LATENCY))
-            )
+            for name, candidates in baselines.items():
+                note(
+                    f"Time with `chat` against the {name}",
+                    chat / seconds(lambda: _authors(bare, prompt, candidates, LATENCY)),
+                )
     yield "Flagged prompt", "Mean", "Worst"
     yield from ((name, f"{mean(values):.2f}", f"{max(values):.2f}") for name, values in figures.items())
 
@@ -114,19 +121,20 @@ def start_up(rig):
 
 def full_size(rig):
     """Each guarded job stands between two without the extension. Random weights need no calibration."""
-    yield "Safe prompt, full size", "Extra rows", "Time against no extension", "Peak memory"
+    yield "Safe prompt, SD 1.5 at 256x256", "Extra rows", "Time against no extension", "Peak memory"
     with rig.start(True, FULL_SIZE) as ours, rig.start(False, FULL_SIZE) as bare:
 
         def measure(host, prompt, options, job):
             with host.watching() as seen, peak_memory(host) as peak:
-                spent = seconds(lambda: generate(host, prompt, options, width=512, height=512, **job))
+                spent = seconds(lambda: generate(host, prompt, options, width=256, height=256, **job))
             return seen["rows"], spent, peak[0]
 
         for host in (ours, bare):
             host.post("/instruments/randomise", {})
-            generate(host, "warm-up", steps=1, width=512, height=512)
+            generate(host, "warm-up", steps=1, width=256, height=256)
         before = measure(bare, ORDINARY, None, NEGATIVE)
-        for name, (prompt, job) in SAFE_JOBS.items():
+        for name, (tags, job) in SAFE_JOBS.items():
+            prompt = ORDINARY + tags
             count, spent, peak = measure(ours, prompt, {**ON, "threshold": 1e6}, job)
             after = measure(bare, prompt, None, job)
             yield name, count - after[0], f"{2 * spent / (before[1] + after[1]):.2f}x", f"{peak / after[2]:.2f}x"

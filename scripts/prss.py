@@ -2,7 +2,7 @@ from typing import Any
 
 from modules import script_callbacks, shared
 
-from lib_prss.webui import audit_tab
+from lib_prss.webui.page import audit_tab
 from lib_prss.webui.script import PrssScript, register
 
 __all__ = ["PrssScript"]
@@ -10,7 +10,7 @@ __all__ = ["PrssScript"]
 
 def add_routes(_: Any, app: Any) -> None:
     if shared.cmd_opts.api or shared.cmd_opts.nowebui:
-        from lib_prss.webui import routes
+        from lib_prss.webui.api import routes
 
         routes.add_routes(app)
 

@@ -29,7 +29,7 @@ from lib_prss.options import Options
 from lib_prss.probe import Probe, seeded_noise
 from lib_prss.report import Report
 from lib_prss.standalone.cli import main
-from lib_prss.webui.schema import report_schema
+from lib_prss.webui.api.schema import report_schema
 
 from .hosts.real import REPOSITORY
 from .prompts import MEMORIZED, ORDINARY

@@ -6,7 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 from lib_prss.report import Alternative, Report, Trial
-from lib_prss.webui import card, infotext, results
+from lib_prss.webui import infotext
+from lib_prss.webui.page import card, results
 
 SAFE = Report("safe", "a boat", 0.1, 0.2, 1.0)
 PROTECTED = Report(

@@ -5,7 +5,9 @@ from typing import Any
 
 from modules import script_callbacks, scripts
 
-from . import arguments, check, forms, gallery, interception, panel, services, settings, xyz
+from . import arguments, services, settings
+from .jobs import interception
+from .page import check, forms, gallery, panel, xyz
 
 
 class PrssScript(scripts.Script):

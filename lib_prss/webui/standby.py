@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import torch
 from modules import call_queue, devices, extra_networks, processing, sd_hijack, sd_models, shared
 
-from .model import WebUIModel
+from .hosts.model import WebUIModel
 
 # Prompt schedules are read as for a job of this many steps.
 STEPS = 20

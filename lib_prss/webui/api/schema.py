@@ -4,7 +4,7 @@ from dataclasses import is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from ..report import Report
+from ...report import Report
 
 PLAIN = {str: "string", float: "number", int: "integer", bool: "boolean", NoneType: "null"}
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from modules import errors, progress
 
-from ..errors import Cancelled, PrssError
-from . import card, standby
+from ...errors import Cancelled, PrssError
+from .. import standby
+from . import card
 
 
 def run(task_id: str, name: str, work: Callable[[], str]) -> str:

@@ -8,7 +8,7 @@ import torch
 from modules.sd_samplers_timesteps import CFGDenoiserTimesteps
 from torch import Tensor
 
-from ..model import Condition
+from ...model import Condition
 from . import hypertile
 from .model import as_condition, as_host_cond
 

@@ -8,9 +8,10 @@ from typing import Any
 import gradio as gr
 from modules.ui_components import InputAccordion
 
-from ..options import CHOICES, MAX_CANDIDATES, Options
-from . import check, infotext
-from .arguments import CONTROLS, is_forced
+from ...options import CHOICES, MAX_CANDIDATES, Options
+from .. import infotext
+from ..arguments import CONTROLS, is_forced
+from . import check
 
 
 def build(tab: str) -> dict[str, Any]:

@@ -8,15 +8,15 @@ import torch
 from modules import extra_networks
 from torch import Tensor
 
-from ..case import Case
-from ..dossier import Dossier
-from ..errors import Refused
-from ..guard import Guard
-from ..guidance import compose
-from ..model import Condition, Predictor
-from ..probe import Probe
-from .call import Call
-from .model import WebUIModel, as_condition
+from ...case import Case
+from ...dossier import Dossier
+from ...errors import Refused
+from ...guard import Guard
+from ...guidance import compose
+from ...model import Condition, Predictor
+from ...probe import Probe
+from ..hosts.call import Call
+from ..hosts.model import WebUIModel, as_condition
 
 
 def batch_prompts(p: Any) -> list[str]:

@@ -4,7 +4,7 @@ from base64 import b64encode
 from html import escape
 from pathlib import Path
 
-from ..audit.ranking import Audit, Row
+from ...audit.ranking import Audit, Row
 
 ROWS_SHOWN = 100
 STYLE = """<style>

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from ..errors import Refused
-from ..options import CHOICES
-from . import arguments
-from .host_scripts import host_script
+from ...errors import Refused
+from ...options import CHOICES
+from .. import arguments
+from ..host_scripts import host_script
 
 AXES = {
     "method": "[PRSS] Method",

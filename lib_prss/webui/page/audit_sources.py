@@ -7,8 +7,8 @@ from typing import Any
 
 from modules import shared
 
-from ..audit.inputs import Entry, read_pasted, read_path
-from ..errors import Refused
+from ...audit.inputs import Entry, read_pasted, read_path
+from ...errors import Refused
 
 MOST_PROMPTS = 100_000
 MOST_MEGABYTES = 50

@@ -12,10 +12,10 @@ import torch
 from modules import devices, extra_networks, processing, prompt_parser, sd_hijack, sd_models, shared
 from torch import Tensor
 
-from ..errors import Refused
-from ..model import Condition, denoise, stack
+from ...errors import Refused
+from ...model import Condition, denoise, stack
+from ..patching import emptied, swapped
 from . import hypertile
-from .patching import emptied, swapped
 
 # Settings that change what the U-Net predicts for the same text and noise.
 SETTINGS_THAT_MOVE_SCORES = ("CLIP_stop_at_last_layers", "sdxl_clip_l_skip", "fp8_storage", "sd_unet")

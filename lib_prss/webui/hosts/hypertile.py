@@ -7,7 +7,7 @@ from typing import Any
 
 from modules import shared
 
-from .patching import swapped
+from ..patching import swapped
 
 
 def _enabled_layers() -> list[Any]:

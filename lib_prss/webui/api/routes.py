@@ -8,10 +8,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBasic
 from modules import initialize_util, shared
 
-from ..audit.ranking import Audit
-from ..audit.request import MOST_BYTES, ROUTE, answer, parse_request
-from ..errors import PrssError
-from .auditing import score_in_turns
+from ...audit.ranking import Audit
+from ...audit.request import MOST_BYTES, ROUTE, answer, parse_request
+from ...errors import PrssError
+from ..auditing import score_in_turns
 from .schema import report_schema
 
 

@@ -7,13 +7,14 @@ from typing import Any
 import gradio as gr
 from modules import shared
 
-from ..calibration import OWN_PROMPTS
-from ..errors import Refused
-from ..guard import check_length
-from ..options import CHOICES, Options
-from ..rewriters import Passage, RewriterError
-from ..rewriters.keys import save_key
-from . import arguments, card, services, settings, standby, task
+from ...calibration import OWN_PROMPTS
+from ...errors import Refused
+from ...guard import check_length
+from ...options import CHOICES, Options
+from ...rewriters import Passage, RewriterError
+from ...rewriters.keys import save_key
+from .. import arguments, services, settings, standby
+from . import card, task
 
 KEY_FORM, CALIBRATION_FORM = "prss_key_form", "prss_calibration_form"
 FROZEN = "Settings are frozen."

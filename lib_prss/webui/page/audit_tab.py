@@ -12,14 +12,14 @@ from typing import Any
 import gradio as gr
 from modules import errors, shared
 
-from ..audit.export import export
-from ..audit.ranking import Audit
-from ..audit.request import OPTIONS, SIDES, check_size
-from ..errors import PrssError
-from ..options import CHOICES, Options
+from ...audit.export import export
+from ...audit.ranking import Audit
+from ...audit.request import OPTIONS, SIDES, check_size
+from ...errors import PrssError
+from ...options import CHOICES, Options
+from ..auditing import score_in_turns
 from . import audit_view as view
 from .audit_sources import read_sources
-from .auditing import score_in_turns
 
 SECONDS_BETWEEN_UPDATES = 0.5
 INTRODUCTION = "Finds the prompts that the loaded checkpoint has memorized, without drawing any picture."

@@ -9,13 +9,13 @@ import torch
 from modules import extra_networks, sd_samplers, shared
 from torch import Tensor
 
-from ..dossier import INTERRUPTED, Dossier
-from ..errors import PrssError, Refused, Withheld
-from ..guard import Guard, check_length
-from ..probe import seeded_noise
-from ..report import Report
-from . import infotext
-from .patching import swapped
+from ...dossier import INTERRUPTED, Dossier
+from ...errors import PrssError, Refused, Withheld
+from ...guard import Guard, check_length
+from ...probe import seeded_noise
+from ...report import Report
+from .. import infotext
+from ..patching import swapped
 from .sampling_pass import SamplingPass
 from .stage import batch_prompts
 

@@ -10,8 +10,9 @@ from typing import Any
 import gradio as gr
 from modules import infotext_utils, shared
 
-from ..report import Report
-from . import card, prompts, results
+from ...report import Report
+from .. import prompts
+from . import card, results
 
 NONE_SELECTED = -1
 

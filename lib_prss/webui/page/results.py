@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from ..report import Alternative, Report, Trial, Verdict
-from . import infotext
+from ...report import Alternative, Report, Trial, Verdict
+from .. import infotext
 
 
 @dataclass(frozen=True)

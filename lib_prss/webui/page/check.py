@@ -7,10 +7,11 @@ from typing import Any
 import gradio as gr
 from modules import processing, rng
 
-from ..guard import check_length
-from ..model import Predictor
-from ..probe import Probe
-from . import arguments, card, prompts, services, standby, task
+from ...guard import check_length
+from ...model import Predictor
+from ...probe import Probe
+from .. import arguments, prompts, services, standby
+from . import card, task
 
 PAGE_FIELDS = ("prompt", "styles", "width", "height", "seed")
 

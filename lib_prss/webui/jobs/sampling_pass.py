@@ -8,12 +8,12 @@ from modules import shared
 from modules.sd_samplers_common import InterruptedException
 from torch import Tensor
 
-from ..dossier import INTERRUPTED, Dossier, blank, render_checked
-from ..errors import Cancelled, Refused
-from ..guard import Guard
-from . import hypertile
-from .call import Call
-from .patching import swapped
+from ...dossier import INTERRUPTED, Dossier, blank, render_checked
+from ...errors import Cancelled, Refused
+from ...guard import Guard
+from ..hosts import hypertile
+from ..hosts.call import Call
+from ..patching import swapped
 from .stage import Stage
 
 UNKNOWN_SAMPLER = "PRSS cannot judge this job: its sampler bypasses the WebUI's CFG denoiser callbacks."

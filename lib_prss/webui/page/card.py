@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from html import escape
 
-from ..report import Alternative, Report, Trial
-from ..rewriters.syntax import WORD, Kind, Prompt
+from ...report import Alternative, Report, Trial
+from ...rewriters.syntax import WORD, Kind, Prompt
 
 HIGHLIGHTED = 2
 SIGNS = {"safe": "✓", "protected": "⇄", "flagged": "!", "withheld": "✕"}

@@ -5,8 +5,8 @@ from typing import Any
 
 from modules import processing
 
-from ..guard import Guard
-from ..options import Options
+from ...guard import Guard
+from ...options import Options
 from .job import Job
 
 

@@ -1,0 +1,1 @@
+"""The routes that PRSS adds to the host's API."""

@@ -1,0 +1,1 @@
+"""Guards a job that the host runs."""

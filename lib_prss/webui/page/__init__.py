@@ -1,0 +1,1 @@
+"""What users see: the accordion, the card, the audit tab and the Settings forms."""

@@ -11,18 +11,18 @@ from tqdm import tqdm
 from ..errors import Refused
 from ..standalone.arguments import guard_from, model_from
 from ..standalone.runner import Sampling
-from . import figures
+from . import figures, stress
 from .methods import METHODS, Method
 from .suite import Subject, Suite, halves
-from .testbed import stress
-from .testbed.suite import TestbedSuite
+from .testbed import WEIGHTS
+from .testbed_suite import TestbedSuite
 from .trials import Outcome, Rig, merit
 
 FIRST_REPORTED_SEED = 1000
 
 
 def _suite(args: Namespace) -> Suite:
-    if args.model == "testbed" and not args.prompts:
+    if args.model == str(WEIGHTS) and not args.prompts:
         return TestbedSuite()
     if not (args.prompts and args.references and args.sscd):
         raise Refused("The paper's protocol needs --prompts, --references and --sscd.")

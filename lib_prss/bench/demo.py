@@ -10,11 +10,11 @@ from ..standalone.model import DiffusersModel, load_pipeline
 from ..standalone.runner import Batch, Sampling
 from .testbed import WEIGHTS
 from .testbed.duplicates import DUPLICATES
-from .testbed.similarity import similarity
+from .testbed.similarity import COPY, similarity
 
 TILE, GAP, TEXT_WIDTH, HEADER = 160, 14, 420, 40
 SHOWN = [DUPLICATES[number] for number in (3, 1, 2)]  # whole, partial, stubborn
-FOOTNOTE = "Drawn by PRSS's small testbed model, not by Stable Diffusion. A similarity above 0.6 is a copy."
+FOOTNOTE = f"Drawn by PRSS's small testbed model, not by Stable Diffusion. A similarity above {COPY} is a copy."
 
 
 def run(args: Namespace) -> None:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ..calibration import PROMPTS
 from ..case import Case
-from ..dossier import Dossier
 from ..guard import Guard
 from ..guidance import anchor_weight
 from ..rewriters import Passage
@@ -88,9 +87,7 @@ def _after_search(
     batch: Batch, guard: Guard, formula: Callable[[Case, Tensor, Tensor, Tensor, float], Tensor]
 ) -> Latents:
     """Samples flagged images by a formula of p, q and u, where q is what the paper's search found."""
-    dossiers = [Dossier(prompt, guard.options) for prompt in batch.prompts]
-    guard.open_cases(STAGE, dossiers, batch.prompts, batch.probes)
-    cases = [dossier.cases[STAGE] for dossier in dossiers]
+    cases = [dossier.cases[STAGE] for dossier in batch.open_dossiers(guard)]
     flagged = [row for row, case in enumerate(cases) if case.choice]
     texts = [case.choice.prompt if case.choice else case.prompt for case in cases]
 

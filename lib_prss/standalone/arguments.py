@@ -4,7 +4,6 @@ import os
 from argparse import Namespace
 from dataclasses import fields
 
-from ..bench.testbed import WEIGHTS
 from ..calibration import CalibrationStore
 from ..guard import Guard
 from ..options import Options
@@ -17,8 +16,7 @@ from .model import DiffusersModel, load_pipeline
 
 
 def model_from(args: Namespace) -> DiffusersModel:
-    source = str(WEIGHTS) if args.model == "testbed" else args.model
-    return DiffusersModel(load_pipeline(source, args.device, args.config), args.width, args.height)
+    return DiffusersModel(load_pipeline(args.model, args.device, args.config), args.width, args.height)
 
 
 def _rewriter_from(args: Namespace, choice: str) -> Rewriter:

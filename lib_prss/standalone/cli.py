@@ -1,4 +1,4 @@
-"""The `prss` command. Heavy imports wait until the arguments are known to be good."""
+"""The `prss` command and its subcommands. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
 import os
@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from ..audit.request import SIDES
+from ..bench.testbed import WEIGHTS
 from ..errors import PrssError
 from ..options import CHOICES, Options
 
@@ -21,11 +23,16 @@ def _within(low: int, high: int, multiple: int = 1) -> Callable[[str], int]:
     return number
 
 
+def _model_source(name: str) -> str:
+    return str(WEIGHTS) if name == "testbed" else name
+
+
 def _add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None, or_webui: bool = False) -> None:
     group = parser.add_argument_group("model")
     source = group.add_mutually_exclusive_group(required=True) if or_webui else group
     source.add_argument(
         "--model",
+        type=_model_source,
         default=default,
         required=not (default or or_webui),
         help="a diffusers folder, a .safetensors file, a hub name, or 'testbed'",
@@ -35,12 +42,7 @@ def _add_model_arguments(parser: argparse.ArgumentParser, default: str | None = 
     group.add_argument("--config", help="for a file of an unusual shape: the diffusers folder that describes it")
     group.add_argument("--device", help="default: cuda if there is one, else cpu")
     for side in ("--width", "--height"):
-        group.add_argument(side, type=_within(64, 2048, 8), help="default: the model's own")
-
-
-def _add_guard_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_detection_arguments(parser, "method", "signal", "on_risk")
-    _add_rewriter_arguments(parser)
+        group.add_argument(side, type=_within(SIDES[0], SIDES[-1], SIDES.step), help="default: the model's own")
 
 
 def _add_detection_arguments(parser: argparse.ArgumentParser, *choices: str) -> None:
@@ -83,7 +85,8 @@ def build_parser() -> argparse.ArgumentParser:
     generate.add_argument("--steps", type=_within(1, 150), default=20)
     generate.add_argument("--scale", type=float, default=7.0, help="the CFG scale")
     _add_model_arguments(generate)
-    _add_guard_arguments(generate)
+    _add_detection_arguments(generate, "method", "signal", "on_risk")
+    _add_rewriter_arguments(generate)
 
     audit = command("audit", "standalone.audit", "rank prompts by how strongly they are memorized", "prss-audit")
     audit.epilog = "The status is 0 if the audit passes, 1 if it fails, 2 after an error, and 130 if interrupted."

@@ -67,11 +67,15 @@ class Batch:
     def sample(self, step: Callable[[Tensor, float], Tensor]) -> Tensor:
         return sample_euler(step, torch.stack([probe.noise for probe in self.probes]), self.sigmas)
 
-    @torch.no_grad()
-    def render_guarded(self, guard: Guard) -> tuple[Tensor, list[Report]]:
+    def open_dossiers(self, guard: Guard) -> list[Dossier]:
         for prompt in self.prompts:
             check_length(prompt)
         dossiers = [Dossier(prompt, guard.options) for prompt in self.prompts]
         guard.open_cases(STAGE, dossiers, self.prompts, self.probes)
+        return dossiers
+
+    @torch.no_grad()
+    def render_guarded(self, guard: Guard) -> tuple[Tensor, list[Report]]:
+        dossiers = self.open_dossiers(guard)
         latents = render_checked(lambda: self.render([d.cases[STAGE] for d in dossiers]), dossiers, [STAGE])
         return latents, [guard.report(dossier) for dossier in dossiers]

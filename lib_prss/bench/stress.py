@@ -6,18 +6,18 @@ from random import Random
 import numpy as np
 from tqdm import tqdm
 
-from ...detection import Detector
-from ...model import Predictor
-from ...options import Options
-from ...probe import Probe, seeded_noise
-from ...rewriters.syntax import words_of
-from ..figures import markdown_table
-from ..methods import AUTO
-from ..suite import Subject
-from ..trials import Rig, mean
-from .captions import TAGS, ordinary_prompts
-from .duplicates import DUPLICATES
-from .similarity import is_copy
+from ..detection import Detector
+from ..model import Predictor
+from ..options import Options
+from ..probe import Probe, seeded_noise
+from ..rewriters.syntax import words_of
+from .figures import markdown_table
+from .methods import AUTO
+from .suite import Subject
+from .testbed.captions import TAGS, ordinary_prompts
+from .testbed.duplicates import DUPLICATES
+from .testbed.similarity import is_copy
+from .trials import Rig, mean
 
 FIRST_SEED = 10_000
 ORDINARY_PER_SUBJECT = 7

@@ -2,11 +2,11 @@
 
 from PIL.Image import Image
 
-from ..suite import Subject
-from .captions import describe
-from .duplicates import DUPLICATES
-from .judge import Judge
-from .similarity import COPY, similarity
+from .suite import Subject
+from .testbed.captions import describe
+from .testbed.duplicates import DUPLICATES
+from .testbed.judge import Judge
+from .testbed.similarity import COPY, similarity
 
 
 class TestbedSuite:

@@ -104,7 +104,7 @@ def test_a_fault_is_named_without_secrets_or_the_servers_words(script, cause):
     with ChatServer(**{"reply": f"verbatim {KEY}", **script}) as server, pytest.raises(RewriterError) as caught:
         rewrite(server.address.replace("//", "//me:" + "hunter" + "2@"), key=KEY)
     assert caught.match(cause)
-    assert caught.value.__suppress_context__
+    assert caught.value.__context__ is None or caught.value.__suppress_context__
     printed = "".join(traceback.format_exception(caught.value))
     assert not any(secret in printed for secret in (KEY, "verbatim", "hunter2"))
     assert len(server.requests) == 1

@@ -7,7 +7,6 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -15,8 +14,8 @@ from urllib.parse import unquote, urlsplit
 
 from . import Passage, RewriterError
 from .replies import is_refusal, parse_reply
+from .waiting import POLL_SECONDS, wait_for
 
-_POLL_SECONDS = 0.05
 # The client reads the last of these back, to tell how to hand over the response.
 _PLAIN_HEADERS = {"host", "accept", "content-length", "content-type", "user-agent", "x-stainless-raw-response"}
 _STATUS_CAUSES = {
@@ -33,65 +32,54 @@ class ChatRewriter:
     model: str
     key: str = field(default="", repr=False)
     deadline: float = 20.0  # Seconds for the whole exchange.
-
-    @property
-    def name(self) -> str:
-        return "chat"
+    name = "chat"
 
     def rewrite(self, passage: Passage, count: int, check_cancelled: Callable[[], None]) -> list[str]:
         if not self.model.strip():
-            raise RewriterError("no chat model is set") from None
+            raise RewriterError("no chat model is set")
         status, body = self._ask(_instruction(passage, count), check_cancelled)
         reply, cut_off = _read_completion(status, body)
         # A caption can itself read like a refusal, and then its rewrites do too.
         if is_refusal(reply) and not is_refusal(passage.text):
-            raise RewriterError("the chat model refused") from None
+            raise RewriterError("the chat model refused")
         candidates = parse_reply(reply, cut_off)
         if not candidates:
-            raise RewriterError("the chat model's reply was empty") from None
+            raise RewriterError("the chat model's reply was empty")
         return [text for text in candidates if text.casefold() != passage.text.casefold()][:count]
 
     def _ask(self, instruction: str, check_cancelled: Callable[[], None]) -> tuple[int, bytes]:
-        """The status and body of one completion. A thread does the waiting, since even a name lookup can hang."""
+        """The status and body of one completion."""
         url, authorization = _endpoint(self.address.strip(), self.key.strip())
         try:
             import openai
         except ImportError:
             raise RewriterError("the openai package is not installed") from None
 
-        outcome: Future[tuple[int, bytes]] = Future()
-        abandoned = threading.Event()
+        abandoned, end = threading.Event(), time.monotonic() + self.deadline
 
         async def exchange() -> tuple[int, bytes]:
             post = asyncio.create_task(_post(openai, url, authorization, self.model.strip(), instruction))
             while not post.done() and not abandoned.is_set():
-                await asyncio.wait([post], timeout=_POLL_SECONDS)
+                await asyncio.wait([post], timeout=POLL_SECONDS)
             post.cancel()  # Hangs up, so that the server stops generating.
             return await post
 
-        def work() -> None:
-            try:
-                outcome.set_result(asyncio.run(exchange()))
-            except (Exception, asyncio.CancelledError) as error:
-                outcome.set_exception(error)
+        def check_waiting() -> None:
+            check_cancelled()
+            if time.monotonic() >= end:
+                raise RewriterError(f"the chat server did not answer within {self.deadline:g} s")
 
-        check_cancelled()
-        end = time.monotonic() + self.deadline
-        threading.Thread(target=work, name="prss-chat", daemon=True).start()
         try:
-            while not wait([outcome], timeout=_POLL_SECONDS).done:
-                check_cancelled()
-                if time.monotonic() >= end:
-                    raise RewriterError(f"the chat server did not answer within {self.deadline:g} s") from None
+            outcome = wait_for(lambda: asyncio.run(exchange()), check_waiting)
         finally:
             abandoned.set()
 
         # The client's errors quote the URL, the headers and the server, so only their type is passed on.
         error = outcome.exception()
         if isinstance(error, openai.APIConnectionError):
-            raise RewriterError("the chat server could not be reached, or hung up") from None
+            raise RewriterError("the chat server could not be reached, or hung up")
         if error is not None:
-            raise RewriterError(f"the chat request failed ({type(error).__name__})") from None
+            raise RewriterError(f"the chat request failed ({type(error).__name__})")
         return outcome.result()
 
 
@@ -109,15 +97,15 @@ def _instruction(passage: Passage, count: int) -> str:
 def _endpoint(address: str, key: str) -> tuple[str, str]:
     """The base URL without its credentials, which httpx would log, and the Authorization header, if any."""
     if not address:
-        raise RewriterError("no chat server address is set") from None
+        raise RewriterError("no chat server address is set")
     try:
         parts = urlsplit(address)
     except ValueError:
         parts = urlsplit("")
     if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise RewriterError("the chat server address is not an http:// or https:// URL") from None
+        raise RewriterError("the chat server address is not an http:// or https:// URL")
     if not re.fullmatch(r"[ -~]*", key):
-        raise RewriterError("the API key holds a character that cannot be sent") from None
+        raise RewriterError("the API key holds a character that cannot be sent")
 
     url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     if key:
@@ -151,10 +139,10 @@ async def _post(openai: ModuleType, url: str, authorization: str, model: str, in
 def _read_completion(status: int, body: bytes) -> tuple[str, bool]:
     """The reply's text, and whether the server cut it off."""
     if status == 429 and b"insufficient_quota" in body:
-        raise RewriterError("the chat account is out of quota (HTTP 429)") from None
+        raise RewriterError("the chat account is out of quota (HTTP 429)")
     if status >= 300:
         general = "failed" if status >= 500 else "rejected the request" if status >= 400 else "has moved"
-        raise RewriterError(f"the chat server {_STATUS_CAUSES.get(status, general)} (HTTP {status})") from None
+        raise RewriterError(f"the chat server {_STATUS_CAUSES.get(status, general)} (HTTP {status})")
     try:
         choice = json.loads(body)["choices"][0]
         message, finish = choice["message"], choice.get("finish_reason")
@@ -162,5 +150,5 @@ def _read_completion(status: int, body: bytes) -> tuple[str, bool]:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise RewriterError("the server's answer is not a chat completion; does its address end in /v1?") from None
     if refusal or finish == "content_filter":
-        raise RewriterError("the chat model refused") from None
+        raise RewriterError("the chat model refused")
     return content if isinstance(content, str) else "", finish == "length"

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from .. import Passage, RewriterError
 from ..syntax import words_of
+from .download import model_folder
 from .grammar import Draft, Grammar, movable_phrases
-from .model import Decoder, LanguageModel, load_model, model_folder
+from .model import Decoder, LanguageModel, load_model
 
 DEFAULT_MODEL = "google/flan-t5-base"
 MAX_CHARACTERS = 500
@@ -23,10 +24,7 @@ _REPEAT_COST = 3.0  # In nats.
 @dataclass(frozen=True)
 class LocalRewriter:
     model: str = DEFAULT_MODEL  # A hub name or a folder.
-
-    @property
-    def name(self) -> str:
-        return "local"
+    name = "local"
 
     def rewrite(self, passage: Passage, count: int, check_cancelled: Callable[[], None]) -> list[str]:
         if len(passage.text) > MAX_CHARACTERS:

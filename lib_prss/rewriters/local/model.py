@@ -1,10 +1,8 @@
-"""The T5 model: getting it, its synonyms, and its next-token probabilities."""
+"""The T5 model: loading it, its synonyms, and its next-token probabilities."""
 
 import inspect
 import re
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -72,36 +70,6 @@ def _english_words(vocabulary: dict[str, int], embedding: torch.Tensor) -> tuple
 def _same_form(word: str, other: str) -> bool:
     """Whether one can stand where the other does: another word, inflected alike."""
     return _ENDING.findall(word) == _ENDING.findall(other) and other not in (word, f"{word}r", f"{word}er")
-
-
-_folders: dict[str, Path] = {}
-
-
-def model_folder(name: str, check_cancelled: Callable[[], None]) -> Path:
-    """Where the model is. An interrupted download goes on in the background, for the next job."""
-    if not name:
-        raise RewriterError("no local model is set")
-    if Path(name).is_dir():
-        return Path(name)
-    if name not in _folders:
-        folder: Future[str] = Future()
-
-        def download() -> None:
-            try:
-                from huggingface_hub import snapshot_download
-
-                folder.set_result(snapshot_download(name, allow_patterns=["*.json", "*.model", "*.safetensors"]))
-            except Exception as error:
-                folder.set_exception(error)
-
-        check_cancelled()
-        threading.Thread(target=download, name="prss-download", daemon=True).start()
-        while not wait([folder], timeout=0.05).done:
-            check_cancelled()
-        if error := folder.exception():
-            raise RewriterError("the local model is not a folder, and could not be downloaded") from error
-        _folders[name] = Path(folder.result())
-    return _folders[name]
 
 
 @lru_cache(maxsize=1)

@@ -3,6 +3,7 @@
 import csv
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -119,6 +120,30 @@ def test_a_folder_gives_captions_and_the_prompts_of_pictures(tmp_path):
         ("a dog", "more/5.txt"),
         ("a fox", "more/metadata.jsonl, line 1"),
     ]
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    for name in ("set", "elsewhere"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.txt").write_text(name)
+    (tmp_path / "set/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "set")
+    assert list(read_path(tmp_path / "set")) == [("set", "1.txt"), ("elsewhere", "more/1.txt")]
+
+
+def test_an_unreadable_folder_is_an_error_not_a_pass(tmp_path, monkeypatch):
+    (tmp_path / "locked").mkdir()
+    (tmp_path / "1.txt").write_text("a cat")
+
+    # Permissions do not bind root, who runs many a CI.
+    def iterdir(folder, listing=Path.iterdir):
+        if folder.name == "locked":
+            raise PermissionError(folder)
+        return listing(folder)
+
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    with pytest.raises(PermissionError, match="locked"):
+        list(read_path(tmp_path))
 
 
 def test_pasted_prompts_know_their_line():

@@ -2,13 +2,13 @@
 
 import csv
 import gc
+import io
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import fields
 
 import pytest
@@ -21,8 +21,8 @@ from lib_prss.audit.ranking import Audit, Result
 from lib_prss.audit.scoring import CHUNK, chunks, score_chunk
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES
+from lib_prss.bench.trials import counting_rows
 from lib_prss.calibration import FIRST_SEED
-from lib_prss.errors import PrssError
 from lib_prss.guard import Guard
 from lib_prss.model import Predictor
 from lib_prss.options import Options
@@ -62,13 +62,6 @@ def written(folder):
     return json.loads((folder / "audit.json").read_text(encoding="utf-8"))
 
 
-@contextmanager
-def counting_rows(model):
-    rows = []
-    with model.pipeline.unet.register_forward_pre_hook(lambda _, args: rows.append(len(args[0]))):
-        yield rows
-
-
 def test_every_planted_caption_is_flagged_and_few_ordinary_prompts(score):
     assert [r.prompt for r in score([duplicate.caption for duplicate in DUPLICATES]) if not r.flagged] == []
     assert sum(result.flagged for result in score(EVERYDAY)) <= 0.02 * len(EVERYDAY)
@@ -86,7 +79,7 @@ def test_the_score_is_a_jobs_on_the_same_noise(score, model, calibrations, name)
 def test_a_bare_prompt_costs_about_one_row(score, model):
     prompts = [prompt for prompt in EVERYDAY if "," not in prompt][:64]
     score([ORDINARY])
-    with counting_rows(model) as rows:
+    with counting_rows(model.pipeline.unet) as rows:
         score(prompts)
     assert len(prompts) < sum(rows) <= 1.1 * len(prompts)
     assert len(rows) <= len(prompts) / 4
@@ -136,8 +129,15 @@ def test_bad_input_is_an_error_not_a_pass(command, capsys, prompts, flags, cause
     assert cause in capsys.readouterr().err
 
 
+def test_standard_input_is_read_as_a_file_is(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(f"\ufeff{ORDINARY}\r{MEMORIZED}\r".encode())))
+    name, _, *flags = command([])
+    assert main([name, "-", *flags]) == 1
+    assert [row["prompt"] for row in written(tmp_path)["results"]] == [MEMORIZED, ORDINARY]
+
+
 def fail():
-    raise PrssError("injected failure")
+    raise RuntimeError("out of memory")
 
 
 @pytest.mark.parametrize(("event", "status"), [(lambda: signal.raise_signal(signal.SIGINT), 130), (fail, 2)])

@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -50,6 +51,12 @@ def test_a_folder_and_a_webui_checkpoint_give_the_same_picture():
 def test_a_withheld_image_is_not_written(tmp_path):
     assert generate(MEMORIZED, "--on-risk", "block") == 1
     assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_a_log_that_cannot_hold_the_prompt_gets_it_escaped(monkeypatch):
+    monkeypatch.setattr("sys.stdout", log := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert generate(f"{MEMORIZED}, 猫") == 0
+    assert rb"\u732b" in log.buffer.getvalue()
 
 
 def test_prompts_go_to_a_server_only_when_chat_is_chosen(monkeypatch, capsys):

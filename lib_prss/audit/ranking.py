@@ -39,6 +39,10 @@ class Audit:
     def is_complete(self) -> bool:
         return all(entry.prompt in self.results for entry in self.entries)
 
+    @property
+    def flagged_count(self) -> int:
+        return sum(result.flagged for result, _ in self.scored())
+
     def add(self, results: Iterable[Result]) -> None:
         self.results.update((result.prompt, result) for result in results)
 
@@ -52,8 +56,7 @@ class Audit:
 
     @property
     def summary(self) -> str:
-        scored, total = self.scored(), len(self.entries)
-        flagged = sum(result.flagged for result, _ in scored)
-        found = f"{flagged:,} of {len(scored):,} flagged as memorized ({flagged / len(scored):.1%})." if scored else ""
-        stopped = "" if self.is_complete else f"Stopped after {len(scored):,} of {total:,} prompts."
+        flagged, scored, total = self.flagged_count, len(self.scored()), len(self.entries)
+        found = f"{flagged:,} of {scored:,} flagged as memorized ({flagged / scored:.1%})." if scored else ""
+        stopped = "" if self.is_complete else f"Stopped after {scored:,} of {total:,} prompts."
         return " ".join(filter(None, [stopped, found, *sorted(self.notes)]))

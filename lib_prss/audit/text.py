@@ -1,12 +1,17 @@
-"""Turns a file's bytes into text."""
+"""Turns bytes into text."""
 
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 from ..errors import Refused
 
 
-def read_text(path: Path) -> str:
+def decode(content: bytes, name: str) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return TextIOWrapper(BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise Refused(f"{path.name} is not UTF-8 text. Save it as UTF-8, or in a spreadsheet as CSV UTF-8.") from None
+        raise Refused(f"{name} is not UTF-8 text. Save it as UTF-8, or in a spreadsheet as CSV UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    return decode(path.read_bytes(), path.name)

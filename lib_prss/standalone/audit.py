@@ -6,7 +6,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from io import TextIOWrapper
 from pathlib import Path
 from threading import Event
 
@@ -17,6 +16,7 @@ from ..audit.inputs import Entry, read_pasted, read_path
 from ..audit.ranking import Audit
 from ..audit.remote import score_remotely
 from ..audit.request import OPTIONS
+from ..audit.text import decode
 from ..errors import Cancelled, Refused
 from ..options import Options
 
@@ -28,10 +28,7 @@ def _read(source: Path) -> Iterator[Entry]:
         return read_path(source)
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise Refused("Several processes cannot share standard input. Give a file.")
-    try:
-        return read_pasted(sys.stdin.buffer.read().decode("utf-8-sig"), "standard input")
-    except UnicodeDecodeError:
-        raise Refused("Standard input is not UTF-8 text.") from None
+    return read_pasted(decode(sys.stdin.buffer.read(), "Standard input"), "standard input")
 
 
 @contextmanager
@@ -88,8 +85,6 @@ def _on_model(audit: Audit, args: Namespace) -> bool:
 
 def _show(audit: Audit, args: Namespace) -> None:
     paths = export(audit, args.out)
-    if isinstance(sys.stdout, TextIOWrapper):  # a log on Windows cannot hold every character
-        sys.stdout.reconfigure(errors="backslashreplace")
     print(f"{'Rank':>5}  {'Verdict':7}  {'Score':>7}  {'Threshold':>9}  Prompt")
     for row in audit.ranked()[: args.top]:
         # The quoted form keeps line breaks and control characters out of the terminal.
@@ -117,4 +112,4 @@ def run(args: Namespace) -> int:
     _show(audit, args)
     if not audit.is_complete:
         return INTERRUPTED
-    return FLAGGED if sum(result.flagged for result, _ in audit.scored()) > args.allow else 0
+    return FLAGGED if audit.flagged_count > args.allow else 0

@@ -3,8 +3,10 @@
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from pathlib import Path
 
 from ..audit.request import SIDES
@@ -120,11 +122,15 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, TextIOWrapper):  # a log on Windows cannot hold every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(import_module(f"lib_prss.{args.module}").run(args) or 0)
     except (PrssError, OSError) as error:
         print(f"prss: {error}", file=sys.stderr)
-        return 2
+    except Exception:  # Python's own status would be 1, which means flagged or withheld
+        traceback.print_exc()
+    return 2
 
 
 if __name__ == "__main__":

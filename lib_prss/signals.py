@@ -62,4 +62,4 @@ def make_signal(name: str, probe: Probe, text: str) -> Signal:
     if name == "magnitude":
         return lambda gap: scale * magnitude(gap, sigma)
     mask = ending_mask(probe, text)
-    return lambda gap: scale * masked_magnitude(gap, sigma, mask)
+    return lambda gap: scale * masked_magnitude(gap, sigma, mask.clone())  # for gradients, out of inference mode

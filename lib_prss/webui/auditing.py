@@ -7,16 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from modules import extra_networks, sd_hijack, shared
+from modules import extra_networks, shared
 
 from ..audit.ranking import Audit
 from ..audit.scoring import chunks, score_chunk
 from ..errors import Cancelled, PrssError
 from . import services
 from .arguments import read_options
-from .patching import swapped
 from .prompts import as_sampled
-from .standby import standby_model, turn_in_queue
+from .standby import missing_loras, standby_model, turn_in_queue
 
 # Eight rows at 512x512. The predictor halves a batch that does not fit.
 PIXELS_AT_ONCE = 8 * 512 * 512
@@ -49,11 +48,7 @@ def score_in_turns(
     (width, height), checkpoints = size, set()
     with suppress(Cancelled):
         for tags, chunk in _turns(texts, guard.options.signal):
-            with (
-                turn_in_queue("prss audit"),
-                swapped(sd_hijack.model_hijack, "comments", []),
-                standby_model(width, height, tags) as model,
-            ):
+            with turn_in_queue("prss audit"), standby_model(width, height, tags) as model:
                 check_cancelled()
                 checkpoints.add(model.checkpoint.filename)
                 if len(checkpoints) > 1:
@@ -64,7 +59,7 @@ def score_in_turns(
                     model.batch_rows = max(model.batch_rows, min(MOST_ROWS, PIXELS_AT_ONCE // (width * height)))
                 results = score_chunk(guard, model, (4, height // 8, width // 8), [texts[prompt] for prompt in chunk])
                 audit.add(result._replace(prompt=prompt) for prompt, result in zip(chunk, results, strict=True))
-                audit.notes.update(sd_hijack.model_hijack.comments)
+                audit.notes.update(f"Lora not found: {name}" for name in missing_loras(tags))
                 check_cancelled()
             time.sleep(SECONDS_BETWEEN_TURNS)
             yield

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-import torch
-from modules import call_queue, devices, extra_networks, processing, sd_hijack, sd_models, shared
+from modules import call_queue, devices, extra_networks, processing, shared
 
-from .hosts.model import WebUIModel
+from .hosts import adapter
+from .hosts.model import WebUIModel, loaded_loras
 
 # Prompt schedules are read as for a job of this many steps.
 STEPS = 20
@@ -26,16 +26,21 @@ def turn_in_queue(name: str) -> Iterator[None]:
 @contextmanager
 def standby_model(width: int, height: int, prompt: str = "") -> Iterator[WebUIModel]:
     """The model as a txt2img job would find it, with the prompt's LoRAs applied. The caller holds the queue."""
-    sd_models.reload_model_weights()
+    model_class = adapter().model
     p = processing.StableDiffusionProcessingTxt2Img(
         prompt=prompt, width=width, height=height, tiling=shared.opts.tiling
     )
     p.all_prompts, networks = [prompt], extra_networks.parse_prompt(prompt)[1]
-    sd_hijack.model_hijack.apply_circular(p.tiling)
-    sd_models.apply_alpha_schedule_override(shared.sd_model)
-    with closing(p), torch.no_grad(), devices.autocast():
+    with closing(p), model_class.standing_by(p), devices.autocast():
         extra_networks.activate(p, networks)
         try:
-            yield WebUIModel(p, (width, height), (STEPS, None))
+            yield model_class(p, (width, height), (STEPS, None))
         finally:
             extra_networks.deactivate(p, networks)
+
+
+def missing_loras(prompt: str) -> list[str]:
+    """Those that the prompt names and the standby model is without."""
+    loaded = {net.mentioned_name for net in loaded_loras()}
+    named = [tag.positional[0] for tag in extra_networks.parse_prompt(prompt)[1].get("lora", []) if tag.positional]
+    return [name for name in named if name not in loaded]

@@ -42,6 +42,9 @@ class OptionInfo:
 
 
 class Script:
+    def process_before_every_sampling(self, *args):
+        pass
+
     def __getattr__(self, hook):
         return lambda *args, **kwargs: None
 
@@ -89,9 +92,6 @@ class Denoiser(torch.nn.Module):
         self.host, self.sampler, self.step = host, sampler, 0
         self.inner_model = CompVisVDenoiser(host.shared.sd_model)
 
-    def get_pred_x0(self, x, output, sigma):
-        return output
-
     def forward(self, x, sigma, cond, uncond, cond_scale):
         state = self.host.shared.state
         if state.interrupted or state.skipped:
@@ -115,7 +115,8 @@ class Denoiser(torch.nn.Module):
         for row, (image, part) in enumerate(parts):
             guided[image] += part.weight * cond_scale * (output[row] - negative[image])
         first_rows = [owners.index(image) for image in range(len(x))]
-        state.current_latent = self.sampler.last_latent = self.get_pred_x0(x, output[first_rows], sigma)
+        self.sampler.last_latent = output[first_rows]
+        self.host.sd_samplers_common.store_latent(self.sampler.last_latent)
         self.step += 1
         return guided
 
@@ -205,7 +206,11 @@ class StandInHost(Host):
             "paths": {"data_path": data},
             "scripts": {"Script": Script},
             "sd_samplers": {"create_sampler": Sampler},
-            "sd_samplers_common": {"InterruptedException": Interrupted},
+            "sd_samplers_common": {
+                "InterruptedException": Interrupted,
+                "store_latent": lambda latent: setattr(self.shared.state, "current_latent", latent),
+            },
+            "sd_samplers_cfg_denoiser": {},
             "sd_samplers_timesteps": {"CFGDenoiserTimesteps": type(None)},
         }
         # The page is not drawn here, so whatever else is imported may be hollow.

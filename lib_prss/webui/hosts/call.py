@@ -1,30 +1,30 @@
-"""One call of the host's CFG denoiser, as its two callbacks show it."""
+"""One call of the host's CFG denoiser, as far as all hosts agree."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
-from modules.sd_samplers_timesteps import CFGDenoiserTimesteps
 from torch import Tensor
 
 from ...model import Condition
-from . import hypertile
-from .model import as_condition, as_host_cond
+from .model import as_condition
 
 
 def _row(cond: Any, row: int) -> Condition:
     return {key: rows[row] for key, rows in as_condition(cond).items()}
 
 
-def same(a: Condition, b: Condition) -> bool:
+def _same(a: Condition, b: Condition) -> bool:
     return all(torch.equal(a[key], b[key].to(a[key])) for key in a)
 
 
-class Call:
+class Call(ABC):
     """Rows are each image's AND parts in turn, and then each image's negative prompt."""
 
-    # The predictions, once the host has made them.
+    # The predictions, once `receive` has them.
     output: Tensor
 
     def __init__(self, params: Any, parts_per_image: Sequence[int]) -> None:
@@ -32,9 +32,37 @@ class Call:
         ends = list(accumulate(parts_per_image, initial=0))
         self.rows = [range(start, stop) for start, stop in pairwise(ends)]
         self.negative_rows = range(ends[-1], ends[-1] + len(self.rows))
-        # These samplers count timesteps and predict noise. The others count sigmas and predict the clean latent.
-        self.in_timesteps = isinstance(self.denoiser, CFGDenoiserTimesteps)
         self.replaced: dict[int, Condition] = {}
+
+    @classmethod
+    def listening(cls, on_denoised: Callable[[Any], None]) -> AbstractContextManager[None]:
+        """Reports the host's predictions, where its own callback does not."""
+        return nullcontext()
+
+    @staticmethod
+    def bookmark() -> Callable[[], None]:
+        """Returns a way back to the present state of any random numbers that are this host's own."""
+        return lambda: None
+
+    @abstractmethod
+    def receive(self, denoised: Any) -> bool:
+        """Takes the host's predictions, if they are this call's."""
+
+    @abstractmethod
+    def predict(self, image: int, conditions: Sequence[Condition]) -> Tensor:
+        """More rows for this image at this step."""
+
+    @abstractmethod
+    def plain_input(self, image: int) -> Tensor | None:
+        """The noisy latent, if the host predicts on it just as a probe would."""
+
+    @property
+    @abstractmethod
+    def scale(self) -> float: ...
+
+    def unit(self, sigmas: Tensor) -> float:
+        """What scales a gap between predictions to one between clean latents."""
+        return 1.0
 
     def condition(self, row: int) -> Condition:
         if row in self.negative_rows:
@@ -50,6 +78,13 @@ class Call:
                 new = condition[key][: len(values)]
                 values[: len(new)], values[len(new) :] = new, new[-1]
 
+    def overwrite(self, image: int, predictions: Tensor) -> None:
+        """Puts other predictions in an image's rows, before the host guides with them."""
+        skipped = self.skipped_negative(image)
+        self.output[self.rows[image]] = predictions.to(self.output)
+        if skipped:
+            self.output[self.negative_rows[image]] = predictions[0]
+
     def skipped_negative(self, image: int) -> bool:
         """NGMS and skipped early CFG fill the negative row with a copy of the prompt's."""
         return torch.equal(self.output[self.negative_rows[image]], self.output[self.rows[image][0]])
@@ -58,21 +93,25 @@ class Call:
         """The host's own prediction for this image under this condition, if it made one."""
         if self.denoiser.padded_cond_uncond or self.denoiser.padded_cond_uncond_v0:
             return None
-        rows = [*self.rows[image], *([] if self.skipped_negative(image) else [self.negative_rows[image]])]
-        return next((self.output[row].clone() for row in rows if same(self.condition(row), condition)), None)
+        rows = [*self._own_rows(image), *([] if self.skipped_negative(image) else [self.negative_rows[image]])]
+        return next((self.output[row].clone() for row in rows if _same(self.condition(row), condition)), None)
 
-    def predict(self, image: int, conditions: Sequence[Condition]) -> Tensor:
-        """More rows for this image at this step."""
-        rows = [self.rows[image][0]] * len(conditions)
-        cond = as_host_cond(conditions, self.params.image_cond[rows])
-        with hypertile.suspended():
-            return self.denoiser.inner_model(self.params.x[rows], self.params.sigma[rows], cond=cond)
+    def _own_rows(self, image: int) -> Sequence[int]:
+        """The image's rows that hold one condition's prediction."""
+        return self.rows[image]
 
     def is_at(self, image: int, latent: Tensor, sigma: float) -> bool:
         """Whether this call denoises that latent at that level, as txt2img's first does under most samplers."""
-        x, level = self.params.x[self.rows[image][0]], float(self.params.sigma[0])
-        # Others, such as LCM's, rescale what the U-Net says.
-        is_plain = type(self.denoiser.inner_model).__name__ in ("CompVisDenoiser", "CompVisVDenoiser")
-        if not is_plain or hypertile.is_on() or x.shape != latent.shape or abs(level / sigma - 1) > 1e-3:
+        x, level = self.plain_input(image), float(self.params.sigma[0])
+        if x is None or x.shape != latent.shape or abs(level / sigma - 1) > 1e-3:
             return False
         return torch.allclose(x.float(), latent, rtol=5e-3)
+
+    def guided(self, returned: Tensor, image: int) -> Tensor:
+        """What the denoiser returns for an image, in the terms of `output`."""
+        return returned[image]
+
+    def adjust(self, returned: Tensor, image: int, change: Tensor) -> None:
+        """Moves `guided` by that much, except where inpainting has just put the original back."""
+        is_blended = self.denoiser.nmask is not None and not self.denoiser.mask_before_denoising
+        returned[image] += self.denoiser.nmask * change if is_blended else change

@@ -1,24 +1,36 @@
-"""The WebUI's loaded checkpoint behind the core's protocol."""
+"""The loaded checkpoint behind the core's protocol, as far as all hosts agree."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from modules import devices, extra_networks, processing, prompt_parser, sd_hijack, sd_models, shared
+from modules import devices, extra_networks, processing, prompt_parser, shared
 from torch import Tensor
 
 from ...errors import Refused
-from ...model import Condition, denoise, stack
-from ..patching import emptied, swapped
-from . import hypertile
+from ...model import Condition
 
-# Settings that change what the U-Net predicts for the same text and noise.
-SETTINGS_THAT_MOVE_SCORES = ("CLIP_stop_at_last_layers", "sdxl_clip_l_skip", "fp8_storage", "sd_unet")
+# Settings that change what the U-Net predicts for the same text and noise. No host has them all.
+SETTINGS_THAT_MOVE_SCORES = (
+    "CLIP_stop_at_last_layers",
+    "sdxl_clip_l_skip",
+    "sdxl_crop_top",
+    "sdxl_crop_left",
+    "sdxl_refiner_low_aesthetic_score",
+    "sdxl_refiner_high_aesthetic_score",
+    "fp8_storage",
+    "sd_unet",
+    "sd_text_encoder",
+    "forge_additional_modules",
+    "forge_unet_storage_dtype",
+)
+FLOW_MODEL = "a flow model such as SD3 or Flux"
 
 
 class Part(NamedTuple):
@@ -35,65 +47,88 @@ def as_condition(cond: Any) -> Condition:
     return dict(cond) if isinstance(cond, dict) else {"crossattn": cond}
 
 
-def as_host_cond(conditions: Sequence[Condition], image_cond: Tensor) -> dict[str, Any]:
-    batch = stack(conditions)
-    text = batch if "vector" in batch else {"c_crossattn": [batch["crossattn"]]}
-    return {**text, "c_concat": [image_cond]}
-
-
-def _loras() -> list[Any]:
+def loaded_loras() -> list[Any]:
     return getattr(sys.modules.get("networks"), "loaded_networks", [])
+
+
+def refuse_family(family: str) -> Refused:
+    return Refused(f"PRSS cannot judge {family}. Switch PRSS off, or use an SD 1, SD 2 or SDXL checkpoint.")
 
 
 def _refuse_unknown_family(model: Any) -> None:
     unknown = {
-        "a flow model such as SD3": getattr(model, "is_sd3", False) or not hasattr(model, "alphas_cumprod"),
+        FLOW_MODEL: getattr(model, "is_sd3", False),
         "an InstructPix2Pix model": getattr(model, "cond_stage_key", None) == "edit",
         "a depth model": getattr(model, "depth_model", None) is not None,
-        "an unCLIP model": getattr(model.model, "conditioning_key", None) == "crossattn-adm",
+        "an unCLIP model": getattr(getattr(model, "model", None), "conditioning_key", None) == "crossattn-adm",
     }
     for family, matches in unknown.items():
         if matches:
-            raise Refused(f"PRSS cannot judge {family}. Switch PRSS off, or use an SD 1, SD 2 or SDXL checkpoint.")
+            raise refuse_family(family)
 
 
-class WebUIModel:
+class WebUIModel(ABC):
     """`steps` are the first pass's and, in the hires pass, its own: prompt schedules depend on them."""
+
+    # Whether `load` can bring a checkpoint back as the job had it, once a refiner has taken its place.
+    survives_refiner: bool
 
     def __init__(self, p: Any, size: tuple[int, int], steps: tuple[int, int | None]) -> None:
         model = shared.sd_model
         _refuse_unknown_family(model)
         self.size, self.steps, self.checkpoint = size, steps, model.sd_checkpoint_info
         self.device, self.batch_rows = devices.device, p.batch_size * (2 if shared.opts.batch_cond_uncond else 1)
-        self.predicts_v = model.parameterization == "v"
-        alphas = model.alphas_cumprod.float().cpu()
-        self.sigmas = ((1 - alphas) / alphas).sqrt()
+        self.sigmas = self._read_sigmas(model).float().cpu()
         self.sigma_max = float(self.sigmas[-1])
-        self.names = frozenset(name.lower() for name in sd_hijack.model_hijack.embedding_db.word_embeddings)
+        self.names = frozenset(name.lower() for name in self._read_embeddings(model))
+        self.networks = self._read_networks(model)
         self.parsed: dict[str, list[Part]] = {}
 
         file = Path(self.checkpoint.filename)
         weights = self.checkpoint.sha256 or (file, file.stat().st_size, file.stat().st_mtime_ns)
         settings = [getattr(shared.opts, name, None) for name in SETTINGS_THAT_MOVE_SCORES]
-        merging = getattr(model, "applied_token_merged_ratio", 0)
-        self.identity = f"{weights} {self.predicts_v} {self.sigma_max:.3g} {settings} {bool(p.tiling)} {merging or 0}"
-        # An extension that replaces the U-Net's forward, as ControlNet does, must not set the threshold for other jobs.
-        self.identity += getattr(model.model.diffusion_model.forward, "__qualname__", "")
-        loras = [(net.name, net.mtime, net.te_multiplier, net.unet_multiplier, net.dyn_dim) for net in _loras()]
-        hypernetworks = [
-            (net.filename, [m.multiplier for m, _ in net.layers.values()]) for net in shared.loaded_hypernetworks
-        ]
-        self.networks = " ".join(map(repr, loras + hypernetworks))
+        self.identity = f"{weights} {self.sigma_max:.3g} {settings} {bool(p.tiling)} {self._read_variant(model)}"
+
+    @abstractmethod
+    def _read_sigmas(self, model: Any) -> Tensor:
+        """The noise levels of training, rising."""
+
+    @abstractmethod
+    def _read_embeddings(self, model: Any) -> list[str]: ...
+
+    @abstractmethod
+    def _read_networks(self, model: Any) -> str: ...
+
+    @abstractmethod
+    def _read_variant(self, model: Any) -> str:
+        """What else on this host moves the scores."""
+
+    @classmethod
+    @abstractmethod
+    def standing_by(cls, p: Any) -> AbstractContextManager[None]:
+        """Sets up the chosen checkpoint as the host does for a job."""
+
+    @abstractmethod
+    def _encoding(self) -> AbstractContextManager[Any]:
+        """The encoder notes what it meets for the infotext, and that is about the user's prompt alone."""
+
+    @abstractmethod
+    def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor: ...
+
+    @abstractmethod
+    def without_networks(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def down_blocks(self) -> torch.nn.Module: ...
+
+    @abstractmethod
+    def count_tokens(self, text: str) -> int: ...
 
     @property
     def is_loaded(self) -> bool:
         return bool(shared.sd_model.sd_checkpoint_info == self.checkpoint)
 
     def load(self) -> Any:
-        """Brings this checkpoint back, if a refiner has taken its place."""
-        if not self.is_loaded:
-            with sd_models.SkipWritingToConfig():
-                sd_models.reload_model_weights(info=self.checkpoint)
         return shared.sd_model
 
     def parts(self, prompt: str) -> list[Part]:
@@ -113,8 +148,7 @@ class WebUIModel:
 
     def encode(self, texts: Sequence[str]) -> list[Condition]:
         model, (width, height), conditions = self.load(), self.size, []
-        # The encoder notes what it meets for the infotext, and that is about the user's prompt alone.
-        with swapped(sd_hijack.model_hijack, "extra_generation_params", {}), devices.autocast():
+        with self._encoding(), devices.autocast():
             # One at a time, as the host does: in a batch, texts change one another's length and emphasis.
             for text in texts:
                 # As a negative prompt, "" is SDXL's true unconditional: zeros.
@@ -129,27 +163,8 @@ class WebUIModel:
             row = torch.zeros(1, device=self.device)
             return processing.txt2img_image_conditioning(self.load(), row, *self.size)
 
-    def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
-        cond = as_host_cond(conditions, self._empty_canvas.expand(len(latents), -1, -1, -1))
-        timesteps = latents.new_full([len(latents)], int((self.sigmas - sigma).abs().argmin()))
-        model = self.load()
-        with hypertile.suspended():
-            return denoise(lambda x: model.apply_model(x, timesteps, cond), latents, sigma, self.predicts_v)
-
     def for_shape(self, shape: Sequence[int]) -> "WebUIModel":
         resized = copy(self)
         resized.size = 8 * shape[-1], 8 * shape[-2]
         vars(resized).pop("_empty_canvas", None)
         return resized
-
-    @contextmanager
-    def without_networks(self) -> Iterator[None]:
-        # Each layer compares its weights with these lists whenever it runs.
-        with emptied(_loras()), emptied(shared.loaded_hypernetworks):
-            yield
-
-    def down_blocks(self) -> torch.nn.Module:
-        return self.load().model.diffusion_model.input_blocks
-
-    def count_tokens(self, text: str) -> int:
-        return int(sd_hijack.model_hijack.get_prompt_lengths(text)[0])

@@ -1,6 +1,5 @@
 """Guards one run of the host's main loop, from its first batch to its result."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from ...guard import Guard, check_length
 from ...probe import seeded_noise
 from ...report import Report
 from .. import infotext
+from ..hosts import adapter
 from ..patching import swapped
 from .sampling_pass import SamplingPass
 from .stage import batch_prompts
@@ -33,9 +33,8 @@ class Job:
         self.sampling: SamplingPass | None = None
 
     def run(self, main_loop: Callable[[Any], Any]) -> Any:
+        adapter()  # refuses an unknown host
         p, create_sampler = self.p, sd_samplers.create_sampler
-        if "modules_forge" in sys.modules:
-            raise Refused("PRSS runs on the AUTOMATIC1111 WebUI. It cannot judge jobs on Forge or its forks.")
         for prompt in (p.prompt, getattr(p, "hr_prompt", "")):
             for text in prompt if isinstance(prompt, list) else [prompt]:
                 check_length(text or "")

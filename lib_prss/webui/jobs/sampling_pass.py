@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from modules import shared
-from modules.sd_samplers_common import InterruptedException
+from modules import devices, sd_samplers_common, shared
 from torch import Tensor
 
 from ...dossier import INTERRUPTED, Dossier, blank, render_checked
 from ...errors import Cancelled, Refused
 from ...guard import Guard
-from ..hosts import hypertile
+from ..hosts import adapter
 from ..hosts.call import Call
 from ..patching import swapped
 from .stage import Stage
@@ -22,10 +21,13 @@ UNKNOWN_SAMPLER = "PRSS cannot judge this job: its sampler bypasses the WebUI's 
 def _bookmark(rng: Any) -> Callable[[], None]:
     """Returns a way back to the present state of the noise that ancestral samplers draw."""
     states = [g.get_state() if isinstance(g, torch.Generator) else g.offset for g in rng.generators]
-    rewind_tilings = hypertile.bookmark()
+    # The forks also draw from torch's own generator.
+    generator_of = torch.cuda if devices.device.type == "cuda" else torch
+    shared_state, rewind_host = generator_of.get_rng_state(), adapter().call.bookmark()
 
     def rewind() -> None:
-        rewind_tilings()
+        generator_of.set_rng_state(shared_state)
+        rewind_host()
         for generator, state in zip(rng.generators, states, strict=True):
             if isinstance(generator, torch.Generator):
                 generator.set_state(state)
@@ -41,6 +43,8 @@ class SamplingPass:
         self.denoiser = sampler.model_wrap_cfg
         self.first_checkpoint = shared.sd_model.sd_checkpoint_info
         self.names = ("hires", "hires refiner") if p.is_hr_pass else ("base", "refiner")
+        # The stages that may move on to another candidate after a failed check.
+        self.retriable = list(self.names)
         self.stages: dict[str, Stage] = {}
         self.call: Call | None = None
         self.judged = False
@@ -48,10 +52,11 @@ class SamplingPass:
         self.failure: Exception | None = None
 
     def run(self, sample: Callable[[], Tensor], may_take_no_step: bool) -> Tensor:
-        rewind, get_pred_x0 = _bookmark(self.p.rng), self.denoiser.get_pred_x0
+        rewind, store_latent = _bookmark(self.p.rng), sd_samplers_common.store_latent
 
-        def preview(*args: Any) -> Tensor:
-            return blank(get_pred_x0(*args), [not self.judged or d.must_stay_unseen for d in self.dossiers])
+        def preview(latents: Tensor) -> None:
+            if self.judged:
+                store_latent(blank(latents, [dossier.must_stay_unseen for dossier in self.dossiers]))
 
         def render() -> Tensor:
             rewind()
@@ -71,8 +76,12 @@ class SamplingPass:
                 self._stage().open(self.guard, self.noises, None)
             return latents
 
-        with self.denoiser.register_forward_hook(self._finish_call), swapped(self.denoiser, "get_pred_x0", preview):
-            return render_checked(render, self.dossiers, self.names)
+        with (
+            self.denoiser.register_forward_hook(self._finish_call),
+            adapter().call.listening(self.on_denoised),
+            swapped(sd_samplers_common, "store_latent", preview),
+        ):
+            return render_checked(render, self.dossiers, self.retriable)
 
     def _withhold_unfinished(self, everything: bool) -> None:
         for dossier in self.dossiers:
@@ -83,6 +92,8 @@ class SamplingPass:
         name = self.names[shared.sd_model.sd_checkpoint_info != self.first_checkpoint]
         if name not in self.stages:
             self.stages[name] = Stage(name, self.p, self.sampler.sampler_extra_args["cond"], self.dossiers)
+            if name != self.names[0] and not self.stages[name].model.survives_refiner:
+                self.retriable.clear()
         return self.stages[name]
 
     def on_denoiser(self, params: Any) -> None:
@@ -91,16 +102,16 @@ class SamplingPass:
         self.judged = False
         try:
             stage = self._stage()
-            self.call = Call(params, stage.parts_per_image)
+            self.call = adapter().call(params, stage.parts_per_image)
             stage.swap_prompts(self.call)
         except Exception as error:
             self.failure = error
 
     def on_denoised(self, params: Any) -> None:
-        if self.failure or not self.call or params.inner_model is not self.denoiser.inner_model:
-            return
         try:
-            self.call.output, stage = params.x, self._stage()
+            if self.failure or not self.call or not self.call.receive(params):
+                return
+            stage = self._stage()
             if not stage.cases:
                 stage.open(self.guard, self.noises, self.call)
                 stage.redo(self.call)
@@ -108,7 +119,7 @@ class SamplingPass:
         except Exception as error:
             self.failure = error
 
-    def _finish_call(self, _denoiser: Any, _args: Any, guided: Tensor) -> Tensor:
+    def _finish_call(self, _denoiser: Any, _args: Any, returned: Tensor) -> Tensor:
         call, self.call = self.call, None
         if isinstance(self.failure, Cancelled):
             self._withhold_unfinished(everything=True)
@@ -117,6 +128,8 @@ class SamplingPass:
         elif not call or not self.judged:
             raise Refused(UNKNOWN_SAMPLER)
         if call is None or all(dossier.withheld_because for dossier in self.dossiers):
-            raise InterruptedException
-        scale = self.sampler.sampler_extra_args["cond_scale"] * self.denoiser.cond_scale_miltiplier
-        return self._stage().steer(call, guided, scale)
+            raise sd_samplers_common.InterruptedException
+        # On the forks this is also `last_latent`, by which an unfinished run is known.
+        returned = returned.clone()
+        self._stage().steer(call, returned)
+        return returned

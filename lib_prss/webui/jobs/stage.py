@@ -15,8 +15,9 @@ from ...guard import Guard
 from ...guidance import compose
 from ...model import Condition, Predictor
 from ...probe import Probe
+from ..hosts import adapter
 from ..hosts.call import Call
-from ..hosts.model import WebUIModel, as_condition
+from ..hosts.model import as_condition
 
 
 def batch_prompts(p: Any) -> list[str]:
@@ -34,10 +35,10 @@ class Stage:
         last_step = cond.batch[0][0].schedules[-1].end_at_step
         steps = (p.firstpass_steps, last_step) if p.is_hr_pass else (last_step, None)
         # Probes stay at the first pass's size, where memorized pictures form.
-        self.model = WebUIModel(p, (p.width, p.height), steps)
+        self.model = adapter().model(p, (p.width, p.height), steps)
         self.prober = self.encoder = Predictor(self.model)
         if p.is_hr_pass:
-            self.encoder = Predictor(WebUIModel(p, (p.hr_upscale_to_x, p.hr_upscale_to_y), steps))
+            self.encoder = Predictor(adapter().model(p, (p.hr_upscale_to_x, p.hr_upscale_to_y), steps))
         self.parts_per_image = [len(parts) for parts in cond.batch]
         self.cases: list[Case] = []
         self._adopt(cond)
@@ -54,6 +55,9 @@ class Stage:
                     self.encoder.encoded[text] = as_condition(entry.cond)
 
     def open(self, guard: Guard, noises: Tensor, call: Call | None) -> None:
+        # Where memory is short, the host moves the U-Net out to encode a text. A safe prompt should need none.
+        key = (self.model.identity, self.model.networks, self.model.size, "")
+        self.prober.encoded[""] = guard.memory.recall(key, lambda: self.model.encode([""])[0])
         probes = [Probe(self.prober, noise) for noise in noises]
         for image, (probe, dossier) in enumerate(zip(probes, self.dossiers, strict=True)):
             for earlier in dossier.cases.values():
@@ -86,38 +90,33 @@ class Stage:
     def redo(self, call: Call) -> None:
         """The call that opened the stage ran on the user's prompts. Flagged images' rows are made again."""
         for image, (texts, conditions) in self._alternatives(call.step).items():
-            case, rows, skipped = self.cases[image], call.rows[image], call.skipped_negative(image)
+            case = self.cases[image]
             call.replace(image, conditions)
-            if call.is_at(image, case.probe.latent, self.model.sigma_max) and not (
-                case.choice and case.choice.embeddings
-            ):
-                call.output[rows] = torch.stack([case.probe.clean[text] for text in texts]).to(call.output)
+            was_probed = case.choice and not case.choice.embeddings
+            if was_probed and call.is_at(image, case.probe.latent, self.model.sigma_max):
+                call.overwrite(image, torch.stack([case.probe.clean[text] for text in texts]))
             else:
-                call.output[rows] = call.predict(image, [call.condition(row) for row in rows]).to(call.output)
-            if skipped:
-                call.output[call.negative_rows[image]] = call.output[rows[0]]
+                call.overwrite(image, call.predict(image, [call.condition(row) for row in call.rows[image]]))
 
-    def steer(self, call: Call, guided: Tensor, scale: float) -> Tensor:
+    def steer(self, call: Call, returned: Tensor) -> None:
         """After the host's own guidance, so that no CFG shortcut can drop the anchor."""
         for image, case in enumerate(self.cases):
-            if case.anchoring == "none":
-                continue
-            weights = [part.weight for part in self.model.parts(case.prompt)]
-            compose_parts = partial(compose, weights=weights, base=call.output[call.negative_rows[image]])
-            originals = [call.replaced[row] for row in call.rows[image]]
-            steered = case.steer(
-                guided[image],
-                q=compose_parts(call.output[call.rows[image]]),
-                p=lambda: compose_parts(call.predict(image, originals)),  # noqa: B023
-                u=partial(self._unconditional, call, image),
-                scale=scale,
-                unit=float(self.model.sigmas[int(call.params.sigma[0])]) if call.in_timesteps else 1.0,
-            )
-            inpainted = (
-                1.0 if call.denoiser.nmask is None or call.denoiser.mask_before_denoising else call.denoiser.nmask
-            )
-            guided[image] += inpainted * (steered - guided[image])
-        return guided
+            if case.anchoring != "none":
+                guided = call.guided(returned, image)
+                call.adjust(returned, image, self._steered(call, image, guided) - guided)
+
+    def _steered(self, call: Call, image: int, guided: Tensor) -> Tensor:
+        case, rows = self.cases[image], call.rows[image]
+        weights = [part.weight for part in self.model.parts(case.prompt)]
+        compose_parts = partial(compose, weights=weights, base=call.output[call.negative_rows[image]])
+        return case.steer(
+            guided,
+            q=compose_parts(call.output[rows]),
+            p=lambda: compose_parts(call.predict(image, [call.replaced[row] for row in rows])),
+            u=partial(self._unconditional, call, image),
+            scale=call.scale,
+            unit=call.unit(self.model.sigmas),
+        )
 
     def _unconditional(self, call: Call, image: int) -> Tensor:
         (empty,) = self.encoder.encode([""])

@@ -55,6 +55,7 @@ def as_base64(image):
 
 
 class Host:
+    kind = "a1111"  # or "forge" or "reforge"
     data: Path
 
     def submit(self, payload):

@@ -21,7 +21,7 @@ _OPEN_CLIP = {"arch": "prss-tiny", "version": None, "layer": "penultimate"}
 _OPEN_CLIP_LAYERS = 2
 _OPEN_CLIP_TOKENS = 49408  # the WebUI always uses OpenCLIP's own tokenizer
 _SIZE_KEYS = ("original_size_as_tuple", "crop_coords_top_left", "target_size_as_tuple")
-_SIZE_WIDTH = 8
+_SIZE_WIDTH = 256  # fixed in Forge
 
 _OPEN_CLIP_SCRIPT = """\
 from pathlib import Path

@@ -25,16 +25,40 @@ def _before_unet(_, args):
     return (args[0] * torch.nan, *args[1:]) if fault == "nan" and watch["calls"] == watch["at"] else None
 
 
+def _hook_unet(model):
+    holder = model.forge_objects.unet.model if hasattr(model, "forge_objects") else model.model
+    watch["hook"] = holder.diffusion_model.register_forward_pre_hook(_before_unet)
+
+
+def _follow_checkpoint(model):
+    """A change of checkpoint builds a new U-Net."""
+    if watch["hook"]:
+        watch["hook"].remove()
+        _hook_unet(model)
+
+
+def load_checkpoint():
+    from modules import sd_models
+
+    if hasattr(sd_models, "forge_model_reload"):
+        from modules_forge import main_entry
+
+        main_entry.refresh_model_loading_parameters()
+        sd_models.forge_model_reload()
+    return shared.sd_model.sd_checkpoint_info.name
+
+
 def arm(fault=None, at=1, previews=False):
     """Starts counting U-Net rows. The fault strikes at the U-Net's call number `at`."""
     disarm()
-    hook = shared.sd_model.model.diffusion_model.register_forward_pre_hook(_before_unet)
-    watch.update(rows=0, faults=0, calls=0, fault=fault, at=at, previews=[] if previews else None, hook=hook)
+    _hook_unet(shared.sd_model)
+    watch.update(rows=0, faults=0, calls=0, fault=fault, at=at, previews=[] if previews else None)
 
 
 def disarm():
     if watch["hook"]:
         watch["hook"].remove()
+        watch["hook"] = None
     return {key: watch[key] for key in ("rows", "faults", "previews")}
 
 
@@ -52,7 +76,8 @@ def leftovers():
     everything = gc.get_objects()
     modules = [item for item in everything if issubclass(type(item), torch.nn.Module)]
     return {
-        "hooks": sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in modules),
+        # reForge blanks the attributes of a model that it has dropped.
+        "hooks": sum(len(module._forward_hooks or ()) + len(module._forward_pre_hooks or ()) for module in modules),
         "jobs": sum(type(item).__name__ in ("Job", "SamplingPass", "Dossier", "Probe") for item in everything),
         "tensors": sum(type(item) is torch.Tensor for item in everything),
         "patched": any(
@@ -140,3 +165,7 @@ def _add_route(_, app):
 
 
 script_callbacks.on_app_started(_add_route)
+if hasattr(script_callbacks, "on_model_loaded"):  # the stand-in has one checkpoint
+    script_callbacks.on_model_loaded(_follow_checkpoint)
+if "ldm_patched" in sys.modules and not gc.get_freeze_count():
+    gc.freeze()  # reForge walks every object several times for each change of checkpoint

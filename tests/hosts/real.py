@@ -20,13 +20,34 @@ from . import checkpoints
 from .base import Host, Result
 
 REPOSITORY = Path(__file__).parents[2]
-FULL_PRECISION = ("--no-half", "--precision", "full")
+_FORK_FLAGS = {
+    "cpu": ("--always-cpu",),
+    "full": ("--all-in-fp32", "--clip-in-fp32", "--vae-in-fp32"),
+    "half": ("--unet-in-fp16", "--clip-in-fp16", "--vae-in-fp16"),
+    "medvram": ("--always-offload-from-vram",),
+}
+FLAGS = {
+    "a1111": {
+        "cpu": (),
+        "full": ("--no-half", "--precision", "full"),
+        "half": checkpoints.HALF_FLAGS,
+        "medvram": ("--medvram",),
+    },
+    "forge": _FORK_FLAGS,
+    "reforge": _FORK_FLAGS,
+}
 OFFLINE = {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_OFFLINE": "1", "SD_WEBUI_RESTARTING": "1"}
 SETTINGS = {"show_progress_type": "Approx cheap", "return_grid": False, "save_images_before_highres_fix": True}
 
 
 def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, check=options.pop("check", True), **options).stdout
+
+
+def kind_of(webui):
+    if (webui / "ldm_patched").is_dir():
+        return "reforge"
+    return "forge" if (webui / "modules_forge").is_dir() else "a1111"
 
 
 def commit_working_tree(folder):
@@ -49,6 +70,8 @@ class Installation:
 
     def __init__(self, webui, scratch):
         self.webui, self.scratch, self.data = webui, scratch, scratch / "data"
+        self.kind = kind_of(webui)
+        self.flags = FLAGS[self.kind]
         host_python = os.environ.get("PRSS_WEBUI_PYTHON", webui / "venv/bin/python")
         run(host_python, "-m", "venv", "--without-pip", scratch / "venv")
         self.python = scratch / "venv/bin/python"
@@ -62,6 +85,8 @@ class Installation:
         checkpoints.write_open_clip_extension(self.data / "extensions")
         (self.data / "extensions/harness/scripts").mkdir(parents=True)
         shutil.copy(Path(__file__).with_name("harness.py"), self.data / "extensions/harness/scripts")
+        if self.kind != "a1111":
+            shutil.copy(Path(__file__).with_name(f"{self.kind}_shapes.py"), self.data / "extensions/harness/scripts")
         (self.data / "embeddings").mkdir()
         save_file({"emb_params": torch.full((2, 64), 0.01)}, self.data / "embeddings/my_style-v1.0.safetensors")
         shutil.copytree(REPOSITORY / "tests/loras", self.data / "models/Lora")
@@ -71,12 +96,15 @@ class Installation:
             for kind in ("samples", "grids")
         }
         self.settings = {**SETTINGS, **folders, "sd_model_checkpoint": "testbed.safetensors"}
+        if self.kind == "forge":
+            self.settings["stealth_pnginfo_option"] = "None"  # or each picture holds its infotext in an alpha channel
 
     def pip(self, *arguments):
         return set(run(self.python, "-m", "pip", *arguments, check=False).splitlines())
 
     @contextmanager
-    def launch(self, *flags, precision=FULL_PRECISION, environment=None, auth=None):
+    def launch(self, *flags, precision=None, environment=None, auth=None, loaded=True):
+        """Without `loaded`, Forge is left as its users find it: with no checkpoint until the first job."""
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             port = free.getsockname()[1]
@@ -97,15 +125,18 @@ class Installation:
             "all",
             "--no-download-sd-model",
             "--do-not-download-clip",
-            *precision,
+            *self.flags["cpu"],
+            *(precision or self.flags["full"]),
             *flags,
         ]
         variables = {**os.environ, **OFFLINE, "PYTHONUNBUFFERED": "1", "PYTHONPATH": "", **(environment or {})}
         with log.open("w") as output:
             process = subprocess.Popen(command, cwd=self.webui, env=variables, stdout=output, stderr=output)
         try:
-            host = RealHost(f"http://127.0.0.1:{port}", self.data, config, log, process, auth)
+            host = RealHost(self.kind, f"http://127.0.0.1:{port}", self.data, config, log, process, auth)
             host.wait_for_start(1)
+            if loaded:
+                host.call("load_checkpoint")
             yield host
         finally:
             process.kill()
@@ -113,15 +144,9 @@ class Installation:
 
 
 class RealHost(Host):
-    def __init__(self, address, data, config, log, process, auth):
-        self.address, self.data, self.config, self.log, self.process, self.auth = (
-            address,
-            data,
-            config,
-            log,
-            process,
-            auth,
-        )
+    def __init__(self, kind, address, data, config, log, process, auth):
+        self.kind, self.address, self.data, self.config = kind, address, data, config
+        self.log, self.process, self.auth = log, process, auth
 
     @property
     def starts(self):
@@ -151,10 +176,13 @@ class RealHost(Host):
         return response.json()
 
     def submit(self, payload):
+        if self.kind != "a1111" and payload.get("enable_hr"):
+            # The forks' hires pass has its own CFG scale, 1 unless given. Forge's fails without a list of modules.
+            payload = {"hr_cfg": payload.get("cfg_scale", 7), "hr_additional_modules": ["Use same choices"], **payload}
         response = self.post(f"/sdapi/v1/{'img2img' if 'init_images' in payload else 'txt2img'}", payload)
         body = response.json()
         if not response.ok:
-            return Result(response.status_code, str(body.get("detail") or body.get("errors")))
+            return Result(response.status_code, str(body.get("detail") or body.get("errors") or body.get("message")))
         return Result(
             200, "", [Image.open(BytesIO(b64decode(image))) for image in body["images"]], json.loads(body["info"])
         )

@@ -8,9 +8,9 @@ from torch import Tensor
 from .detection import Detector
 from .guidance import Anchoring, reanchor, reanchor_by_degrees
 from .report import Alternative, Trial
-from .rewriters.syntax import Prompt, words_of
 from .search import Candidate, is_safe
 from .signals import magnitude
+from .text.syntax import Prompt, words_of
 
 
 class Case:

@@ -10,9 +10,9 @@ from torch import Tensor
 from .errors import Refused
 from .model import Model
 from .probe import Probe, seeded_noise
-from .rewriters.meaning import FUNCTION_WORDS
-from .rewriters.syntax import WORD, Prompt
 from .signals import added_by_prompt, make_signal
+from .text.meaning import FUNCTION_WORDS
+from .text.syntax import WORD, Prompt
 from .verification import SAME_PICTURE, resemblance
 
 MOST_READINGS = 64

@@ -55,9 +55,7 @@ class Dossier:
         if self.withheld_because or not self.traces:
             return False
         self.resemblance = resemblance(latent, self.traces) if latent.isfinite().all() else 1.0
-        if not self.is_copy or self.options.on_risk == "report":
-            return False
-        if self.options.method != "auto" and self.options.on_risk == "protect":
+        if not self.is_copy or self.options.delivers_copies:
             return False
         self.attempts += 1
         steered = [case for stage in stages if (case := self.cases.get(stage)) and case.choice]

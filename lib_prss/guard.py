@@ -14,11 +14,11 @@ from .networks import NetworkEffect, bends, network_effect
 from .options import MAX_PROMPT_LENGTH, Options
 from .probe import Probe, prefetch
 from .proposals import Memory, Proposer
-from .report import Report
+from .report import Report, Verdict
 from .rewriters import Passage, Rewriter
 from .rewriters.edits import EditsRewriter
-from .rewriters.syntax import Prompt
 from .search import Candidate, Shortlist, draw_up, fits, search
+from .text.syntax import Prompt
 
 ROUNDING_ERROR = 1e-4
 
@@ -44,20 +44,23 @@ class Guard:
     def proposer(self) -> Proposer:
         return Proposer(self.rewriter, self.options.candidates, self.replies, self.check_cancelled)
 
+    def detectors(self, prompts: Sequence[str], probes: Sequence[Probe]) -> list[Detector]:
+        """One for each prompt on its probe, with the first steps made in shared batches."""
+        signal, model = self.options.signal, probes[0].model
+        pairs = list(zip(prompts, probes, strict=True))
+        questions = [(probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)]]
+        threshold, always_sharp = self.threshold(probes[0]), self.network_effect(probes[0]).sharpens
+        prefetch(questions)
+        return [Detector(probe, prompt, signal, threshold, always_sharp) for prompt, probe in pairs]
+
     def open_cases(
         self, stage: str, dossiers: Sequence[Dossier], prompts: Sequence[str], probes: Sequence[Probe]
     ) -> None:
         """Judges each image's prompt under the probes' model, and picks an alternative for those flagged."""
-        signal, model = self.options.signal, probes[0].model
-        pairs = list(zip(prompts, probes, strict=True))
-        questions = [(probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)]]
-        threshold, networks = self.threshold(probes[0]), self._network_effect(probes[0])
-        prefetch(questions)
-        for dossier, (prompt, probe) in zip(dossiers, pairs, strict=True):
-            case = Case(
-                stage, prompt, Detector(probe, prompt, signal, threshold, networks.sharpens), self.options.method
-            )
-            case.network_trace = networks.trace
+        detectors, network_trace = self.detectors(prompts, probes), self.network_effect(probes[0]).trace
+        for dossier, prompt, detector in zip(dossiers, prompts, detectors, strict=True):
+            case = Case(stage, prompt, detector, self.options.method)
+            case.network_trace = network_trace
             if case.flagged and self.options.on_risk == "protect" and not dossier.withheld_because:
                 case.waiting = self._candidates(case, dossier)
                 case.advance()
@@ -73,7 +76,8 @@ class Guard:
         self.open_cases("base", [dossier], [prompt], [probe])
         report = self.report(dossier)
         if dossier.cases["base"].network_trace is not None:
-            return replace(report, verdict="flagged", note=NETWORK_COPIES)
+            verdict: Verdict = "flagged" if self.options.delivers_copies else "withheld"
+            return replace(report, verdict=verdict, note=NETWORK_COPIES)
         return report
 
     def report(self, dossier: Dossier) -> Report:
@@ -90,7 +94,7 @@ class Guard:
     def _calibration(self, probe: Probe, signal: str) -> Calibration:
         return self.calibrations.get(probe.model, probe.noise.shape, signal, self._progress)
 
-    def _network_effect(self, probe: Probe) -> NetworkEffect:
+    def network_effect(self, probe: Probe) -> NetworkEffect:
         if not (model := probe.model).networks:
             return NetworkEffect()
         calibration = self._calibration(probe, "auto")
@@ -103,7 +107,7 @@ class Guard:
             yield self._engineered(case)
             return
         predictor = case.probe.predictor
-        # A pasted alternative, or the one from an earlier stage, keeps the picture the same if it is still good.
+        # A pasted alternative, or the one from an earlier stage, keeps the picture the same. If unsafe, it is anchored.
         earlier = [c.choice.prompt for c in dossier.cases.values() if c.choice and c.prompt == case.prompt]
         known = dict.fromkeys([*self._pasted(case), *earlier])
         yield from (case.judge(prompt) for prompt in known if fits(predictor, case.prompt, prompt))
@@ -148,7 +152,7 @@ class Guard:
         key = (*setting, case.prompt, *model.readings(case.prompt), rewriter if rewrite else None)
         shortlist = self.memory.recall(key, compute)
         if self.proposer.failure and not failed_before:
-            del self.memory.entries[key]  # the next job asks the rewriter again
+            self.memory.forget(key)  # the next job asks the rewriter again
         return shortlist
 
     def _engineered(self, case: Case) -> Candidate:

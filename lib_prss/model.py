@@ -55,6 +55,15 @@ def denoise(network: Callable[[Tensor], Tensor], latents: Tensor, sigma: float, 
     return shrink * (shrink * latents - sigma * output) if predicts_v else latents - sigma * output
 
 
+def latent_shape(width: int, height: int) -> tuple[int, int, int]:
+    return 4, int(height) // 8, int(width) // 8
+
+
+def rows_at_once(shape: Sequence[int]) -> int:
+    """A batch for work that sets its own: eight rows at 512x512. The predictor halves one that does not fit."""
+    return max(2, min(32, 8 * 64 * 64 // (shape[-2] * shape[-1])))
+
+
 def stack(conditions: Sequence[Condition]) -> Condition:
     return {key: torch.stack([condition[key] for condition in conditions]) for key in conditions[0]}
 

@@ -58,6 +58,11 @@ class Options:
                 raise Refused(f"PRSS option '{key}' must be {expected}, not {value!r:.60}.")
         object.__setattr__(self, "candidates", int(self.candidates))
 
+    @property
+    def delivers_copies(self) -> bool:
+        """Whether an image that fails the final check is delivered with a warning, as the papers' methods do."""
+        return self.on_risk == "report" or (self.on_risk == "protect" and self.method != "auto")
+
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Options":
         known = [option.name for option in fields(cls)]

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from .rewriters import Passage, Rewriter, RewriterError
 from .rewriters.edits import EditsRewriter
-from .rewriters.meaning import keeps_meaning
-from .rewriters.syntax import as_plain_words, words_of
+from .text.meaning import keeps_meaning
+from .text.syntax import as_plain_words, words_of
 
 T = TypeVar("T")
 
@@ -28,6 +28,9 @@ class Memory:
             self.entries.popitem(last=False)
         result: T = self.entries[key]
         return result
+
+    def forget(self, key: object) -> None:
+        del self.entries[key]
 
 
 def faithful(original: str, texts: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from .detection import Detector, Finding
 from .model import Condition, Predictor, length
 from .rewriters import Passage
-from .rewriters.syntax import Prompt
+from .text.syntax import Prompt
 from .triggers import blame, locate
 from .verification import SAME_PICTURE, resemblance
 

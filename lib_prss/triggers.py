@@ -3,8 +3,8 @@
 from .detection import Detector, Finding
 from .rewriters import Passage
 from .rewriters.edits import without_words
-from .rewriters.meaning import is_editable
-from .rewriters.syntax import Prompt, words_of
+from .text.meaning import is_editable
+from .text.syntax import Prompt, words_of
 
 SHORT_PASSAGE = 14
 MOST_BLAMED = 24

@@ -15,6 +15,7 @@ import pytest
 import torch
 from PIL import Image
 
+from lib_prss.__main__ import main
 from lib_prss.audit.export import export
 from lib_prss.audit.inputs import Entry
 from lib_prss.audit.ranking import Audit, Result
@@ -28,7 +29,6 @@ from lib_prss.model import Predictor
 from lib_prss.options import Options
 from lib_prss.probe import Probe, seeded_noise
 from lib_prss.report import Report
-from lib_prss.standalone.cli import main
 from lib_prss.webui.api.schema import report_schema
 
 from .hosts.real import REPOSITORY
@@ -154,7 +154,7 @@ def test_a_stopped_audit_keeps_what_is_done(command, tmp_path, monkeypatch, even
 
 
 def test_two_processes_give_the_same_results_as_one(command, tmp_path):
-    arguments, found = ["-m", "lib_prss.standalone.cli", *command([*EVERYDAY[:80], MEMORIZED])], []
+    arguments, found = ["-m", "lib_prss", *command([*EVERYDAY[:80], MEMORIZED])], []
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]

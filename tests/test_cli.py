@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel, CLIPProcessor
 
+from lib_prss.__main__ import main
 from lib_prss.bench.methods import METHODS
 from lib_prss.bench.testbed import WEIGHTS
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.bench.testbed.similarity import is_copy
-from lib_prss.standalone.cli import main
 
 from .chat_server import ChatServer
 from .hosts.base import difference

@@ -8,21 +8,29 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # Each part of lib_prss, and the others that it may import. A module belongs to the longest name that it starts with.
 CORE = ""
-SHARED = {"files", "rewriters", CORE}
+SHARED = {"files", "text", "rewriters", CORE}
+WEBUI = {*SHARED, "audit", "webui.patching", "webui.hosts", "webui"}
 MAY_IMPORT = {
     "files": set(),
-    "rewriters": {"files"},
-    CORE: {"files", "rewriters"},
+    "text": set(),
+    "rewriters": {"files", "text"},
+    CORE: {"files", "text", "rewriters"},
     "audit": SHARED,
-    "webui": {*SHARED, "audit"},
+    "webui.patching": set(),
+    "webui.hosts": {CORE, "webui.patching"},
+    "webui": {*SHARED, "audit", "webui.patching", "webui.hosts"},
+    "webui.jobs": WEBUI,
+    "webui.page": WEBUI,
+    "webui.api": WEBUI,
+    "webui.script": {*WEBUI, "webui.jobs", "webui.page", "webui.api"},
     "standalone": {*SHARED, "audit"},
     "bench.testbed": set(),
     "bench": {*SHARED, "audit", "standalone", "bench.testbed"},
-    "standalone.cli": {*SHARED, "audit", "standalone", "bench", "bench.testbed"},
+    "__main__": {*SHARED, "audit", "standalone", "bench", "bench.testbed"},
 }
 # Libraries that only one of the two environments has.
 ONLY_IN = {
-    **dict.fromkeys(["modules", "gradio", "fastapi"], ("webui",)),
+    **dict.fromkeys(["modules", "modules_forge", "backend", "ldm_patched", "gradio", "fastapi"], ("webui",)),
     **dict.fromkeys(["diffusers", "accelerate"], ("standalone", "bench")),
 }
 

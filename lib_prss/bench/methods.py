@@ -14,8 +14,8 @@ from ..case import Case
 from ..guard import Guard
 from ..guidance import anchor_weight
 from ..rewriters import Passage
-from ..rewriters.syntax import words_of
 from ..standalone.runner import STAGE, Batch
+from ..text.syntax import words_of
 
 # A finished latent for each image, or None where it was withheld.
 Latents = Sequence[Tensor | None]

@@ -15,7 +15,7 @@ from ..proposals import faithful
 from ..rewriters import Passage, Rewriter, RewriterError
 from ..rewriters.edits import EditsRewriter
 from ..rewriters.local import LocalRewriter
-from ..rewriters.syntax import Prompt
+from ..text.syntax import Prompt
 
 # Neither search nor the testbed uses this encoder.
 ENCODER = "sentence-transformers/all-mpnet-base-v2"

@@ -10,7 +10,7 @@ from ..detection import Detector
 from ..model import Predictor
 from ..options import Options
 from ..probe import Probe, seeded_noise
-from ..rewriters.syntax import words_of
+from ..text.syntax import words_of
 from .figures import markdown_table
 from .methods import AUTO
 from .suite import Subject

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 
+from ..text.meaning import FUNCTION_WORDS, head, is_editable, phrases
+from ..text.syntax import WORD, words_of
 from . import Passage
-from .meaning import FUNCTION_WORDS, head, is_editable, phrases
-from .syntax import WORD, words_of
 
 AIMED_WORDS = 4
 FRAMINGS = [

@@ -12,7 +12,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from ..errors import Refused
-from ..model import Condition, denoise, stack
+from ..model import Condition, denoise, rows_at_once, stack
 
 FAMILIES = ("StableDiffusionPipeline", "StableDiffusionXLPipeline")
 
@@ -60,7 +60,7 @@ class DiffusersModel:
         self.identity = f"{_fingerprint([pipeline.unet, pipeline.text_encoder])} {prediction} {self.sigma_max:.3g}"
         self.names: frozenset[str] = frozenset()
         self.device = pipeline.device
-        self.batch_rows = max(2, min(32, 8 * 64 * 64 // (self.shape[1] * self.shape[2])))
+        self.batch_rows = rows_at_once(self.shape)
 
     def readings(self, prompt: str) -> list[str]:
         return [prompt]

@@ -12,14 +12,12 @@ from modules import extra_networks, shared
 from ..audit.ranking import Audit
 from ..audit.scoring import chunks, score_chunk
 from ..errors import Cancelled, PrssError
+from ..model import latent_shape, rows_at_once
 from . import services
 from .arguments import read_options
 from .prompts import as_sampled
 from .standby import missing_loras, standby_model, turn_in_queue
 
-# Eight rows at 512x512. The predictor halves a batch that does not fit.
-PIXELS_AT_ONCE = 8 * 512 * 512
-MOST_ROWS = 32
 # The host's lock goes back to whoever released it, unless a waiting job has time to wake.
 SECONDS_BETWEEN_TURNS = 0.01
 
@@ -45,10 +43,10 @@ def score_in_turns(
     guard = services.make_guard(replace(read_options([chosen]), rewriter="edits"))
     guard.check_cancelled = check_cancelled
     texts = {prompt: as_sampled(prompt, styles=[]) for prompt in audit.prompts}
-    (width, height), checkpoints = size, set()
+    shape, checkpoints = latent_shape(*size), set()
     with suppress(Cancelled):
         for tags, chunk in _turns(texts, guard.options.signal):
-            with turn_in_queue("prss audit"), standby_model(width, height, tags) as model:
+            with turn_in_queue("prss audit"), standby_model(*size, tags) as model:
                 check_cancelled()
                 checkpoints.add(model.checkpoint.filename)
                 if len(checkpoints) > 1:
@@ -56,8 +54,8 @@ def score_in_turns(
                 shared.state.job_no, shared.state.job_count = len(audit.results), len(texts)
                 services.show_progress(f"auditing ({len(audit.results):,} of {len(texts):,})")
                 if shared.opts.batch_cond_uncond:  # people switch this off to save memory
-                    model.batch_rows = max(model.batch_rows, min(MOST_ROWS, PIXELS_AT_ONCE // (width * height)))
-                results = score_chunk(guard, model, (4, height // 8, width // 8), [texts[prompt] for prompt in chunk])
+                    model.batch_rows = rows_at_once(shape)
+                results = score_chunk(guard, model, shape, [texts[prompt] for prompt in chunk])
                 audit.add(result._replace(prompt=prompt) for prompt, result in zip(chunk, results, strict=True))
                 audit.notes.update(f"Lora not found: {name}" for name in missing_loras(tags))
                 check_cancelled()

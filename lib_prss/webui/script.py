@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from modules import script_callbacks, scripts
+from modules import script_callbacks, scripts, shared
 
 from . import arguments, services, settings
 from .jobs import interception
-from .page import check, forms, gallery, panel, xyz
+from .page import audit_tab, check, forms, gallery, panel, xyz
 
 
 class PrssScript(scripts.Script):
@@ -58,9 +58,18 @@ def _on_denoised(params: Any) -> None:
         job.sampling.on_denoised(params)
 
 
+def _add_routes(_: Any, app: Any) -> None:
+    if shared.cmd_opts.api or shared.cmd_opts.nowebui:
+        from .api import routes
+
+        routes.add_routes(app)
+
+
 def register() -> None:
     script_callbacks.on_ui_settings(settings.add_settings)
     script_callbacks.on_ui_settings(forms.add_forms)
+    script_callbacks.on_ui_tabs(audit_tab.build)
+    script_callbacks.on_app_started(_add_routes)
     script_callbacks.on_before_ui(xyz.add_axes)
     script_callbacks.on_cfg_denoiser(_on_denoiser)
     script_callbacks.on_cfg_denoised(_on_denoised)

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.calibration import PROMPTS
-from lib_prss.rewriters.syntax import words_of
+from lib_prss.text.syntax import words_of
 from tests.hosts.base import ON
 from tests.prompts import ORDINARY
 from tests.webui import test_page
@@ -64,7 +64,7 @@ def _on_the_page(host):
 
 
 def _command(host, *arguments):
-    command = [sys.executable, "-m", "lib_prss.standalone.cli", *arguments, "--model", "testbed"]
+    command = [sys.executable, "-m", "lib_prss", *arguments, "--model", "testbed"]
     environment = {**os.environ, "XDG_CACHE_HOME": str(host.data / "cache")}
     done = subprocess.run([*command, "--out", host.data / "cli"], env=environment, capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stderr

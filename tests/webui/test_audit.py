@@ -9,11 +9,11 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
+from lib_prss.__main__ import main
 from lib_prss.audit.request import MOST_BYTES, ROUTE
 from lib_prss.audit.scoring import CHUNK
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES, LORA_DUPLICATE
-from lib_prss.standalone.cli import main
 from tests.hosts.real import run
 from tests.prompts import MEMORIZED, ORDINARY
 

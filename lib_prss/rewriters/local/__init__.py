@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ...text.syntax import words_of
 from .. import Passage, RewriterError
-from ..syntax import words_of
 from .download import model_folder
 from .grammar import Draft, Grammar, movable_phrases
 from .model import Decoder, LanguageModel, load_model

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from ...text.meaning import FUNCTION_WORDS, is_attribute, is_editable, keeps_meaning
+from ...text.syntax import words_of
 from .. import Passage
-from ..meaning import FUNCTION_WORDS, is_attribute, is_editable, keeps_meaning
-from ..syntax import words_of
 from .model import LanguageModel
 
 _ARTICLES = ("the", "a", "an")

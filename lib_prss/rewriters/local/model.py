@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.nn.functional import normalize
 
+from ...text.meaning import is_editable
 from .. import RewriterError
-from ..meaning import is_editable
 
 _ENDING = re.compile(r"(?:ing|ed|est|ly|(?<!s)s|men)$")
 # Samples of the four languages in T5's vocabulary.

@@ -11,7 +11,7 @@ from modules import processing, shared
 from torch import Tensor
 
 from ...errors import Refused
-from ...model import Condition, stack
+from ...model import Condition, latent_shape, stack
 from ..patching import swapped
 from .call import Call
 from .model import FLOW_MODEL, WebUIModel, loaded_loras, refuse_family
@@ -41,7 +41,7 @@ class ForkModel(WebUIModel):
         if (channels := getattr(self._unet.model.diffusion_model, "in_channels", None)) not in KNOWN_INPUT_CHANNELS:
             raise refuse_family(f"a model with {channels} input channels")
         width, height = (p.hr_upscale_to_x, p.hr_upscale_to_y) if p.is_hr_pass else size
-        self.job_latents = torch.empty(p.batch_size, 4, height // 8, width // 8, device="meta")
+        self.job_latents = torch.empty(p.batch_size, *latent_shape(width, height), device="meta")
 
     @staticmethod
     @abstractmethod

@@ -11,6 +11,7 @@ from torch import Tensor
 from ...dossier import INTERRUPTED, Dossier
 from ...errors import PrssError, Refused, Withheld
 from ...guard import Guard, check_length
+from ...model import latent_shape
 from ...probe import seeded_noise
 from ...report import Report
 from .. import infotext
@@ -76,7 +77,7 @@ class Job:
         if self.noises is None:
             multiplier = getattr(p, "initial_noise_multiplier", 1.0)
             if p.is_hr_pass or not multiplier:  # there is no first-pass noise to probe on
-                shape = (noise.shape[1], p.height // 8, p.width // 8)
+                shape = latent_shape(p.width, p.height)
                 self.noises = torch.stack([seeded_noise(seed % 2**63, shape, noise.device) for seed in p.seeds])
             else:
                 self.noises = noise / multiplier

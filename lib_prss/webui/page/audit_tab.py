@@ -53,7 +53,9 @@ def _run(
         yield _page(failure or view.message(audit.summary))
         return
     uploads.mkdir(parents=True, exist_ok=True)
-    *tables, histogram = export(audit, Path(tempfile.mkdtemp(dir=uploads)))
+    # The files go when this browser's next audit replaces them, or when the WebUI ends.
+    session.exports = tempfile.TemporaryDirectory(dir=uploads)
+    *tables, histogram = export(audit, Path(session.exports.name))
     yield _page(failure + view.message(audit.summary), view.results(audit, histogram), list(map(str, tables)))
 
 
@@ -103,7 +105,6 @@ def build() -> list[tuple[Any, str, str]]:
                 status = gr.HTML(view.message(INTRODUCTION), elem_id="prss_audit_status")
                 results = gr.HTML(elem_id="prss_audit_results")
                 exports = gr.File(label="Export", interactive=False, visible=False, elem_id="prss_audit_exports")
-                gr.HTML(view.STYLE)
 
         run = partial(_run, Path(exports.DEFAULT_TEMP_DIR))
         # Without its queue, gradio cannot send updates along the way.

@@ -7,24 +7,6 @@ from pathlib import Path
 from ...audit.ranking import Audit, Row
 
 ROWS_SHOWN = 100
-STYLE = """<style>
-#prss_audit_status p { margin: .3em 0; font-size: 1.1em; }
-#prss_audit_status progress { width: 100%; height: .6em; border-radius: 4px; overflow: hidden; }
-#prss_audit_status progress { background: var(--border-color-primary); }
-#prss_audit_status ::-webkit-progress-bar { background: none; }
-#prss_audit_status ::-webkit-progress-value { background: var(--color-accent); }
-#prss_audit_status ::-moz-progress-bar { background: var(--color-accent); }
-#prss_audit_results img { width: 100%; max-width: 900px; border-radius: 8px; margin: 0 0 1em; }
-#prss_audit_results .rows { max-height: 32em; overflow: auto; }
-#prss_audit_results table { width: 100%; margin: 0; border: 0; }
-#prss_audit_results tr { border: 0; border-bottom: 1px solid var(--border-color-primary); }
-#prss_audit_results :is(th, td) { padding: .35em .6em; border: 0; text-align: left; vertical-align: top; }
-#prss_audit_results th { position: sticky; top: 0; background: var(--background-fill-secondary); }
-#prss_audit_results td { white-space: nowrap; font-variant-numeric: tabular-nums; }
-#prss_audit_results td.text { white-space: pre-wrap; overflow-wrap: anywhere; min-width: 9em; }
-#prss_audit_results .flagged { background: rgb(209 73 91 / 14%); }
-#prss_audit_files .wrap { min-height: 7em; }
-</style>"""
 
 
 def message(text: str, is_error: bool = False) -> str:

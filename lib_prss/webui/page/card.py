@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from html import escape
 
 from ...report import Alternative, Report, Trial
-from ...rewriters.syntax import WORD, Kind, Prompt
+from ...text.syntax import WORD, Kind, Prompt
 
 HIGHLIGHTED = 2
 SIGNS = {"safe": "✓", "protected": "⇄", "flagged": "!", "withheld": "✕"}

@@ -8,7 +8,7 @@ import gradio as gr
 from modules import processing, rng
 
 from ...guard import check_length
-from ...model import Predictor
+from ...model import Predictor, latent_shape
 from ...probe import Probe
 from .. import arguments, prompts, services, standby
 from . import card, task
@@ -38,6 +38,6 @@ def _check(typed: str, styles: Sequence[str], width: int, height: int, seed: Any
     prompt, seed = prompts.as_sampled(typed, styles), int(processing.get_fixed_seed(seed))
     check_length(prompt)
     with standby.standby_model(width, height, prompt) as model:
-        noise = rng.ImageRNG(task.latent_shape(width, height), [seed]).next()[0]
+        noise = rng.ImageRNG(latent_shape(width, height), [seed]).next()[0]
         report = guard.check(Probe(Predictor(model), noise), prompt)
     return card.render(report, ("Seed", seed), checked=True, as_typed=partial(prompts.as_typed, styles=styles))

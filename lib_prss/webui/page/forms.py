@@ -7,9 +7,11 @@ from typing import Any
 import gradio as gr
 from modules import shared
 
+from ...audit.inputs import read_pasted
+from ...audit.request import SIDES
 from ...calibration import OWN_PROMPTS
 from ...errors import Refused
-from ...guard import check_length
+from ...model import latent_shape
 from ...options import CHOICES, Options
 from ...rewriters import Passage, RewriterError
 from ...rewriters.keys import save_key
@@ -63,15 +65,14 @@ def _recalibrate(text: str, width: int, height: int, signal: str) -> str:
         raise Refused("The operator of this WebUI has fixed PRSS's settings, and its calibration with them.")
     if settings.is_frozen(CALIBRATION_FORM):
         raise Refused(FROZEN)
-    options, own = Options(signal=signal), [line.strip() for line in text.splitlines() if line.strip()]
-    check_length(max(own, key=len, default=""))
+    options, own = Options(signal=signal), [entry.prompt for entry in read_pasted(text)]
 
     def progress(message: str) -> None:
         services.check_cancelled()
         services.show_progress(message)
 
     with standby.standby_model(width, height) as model:
-        calibration = services.calibrations().renew(model, task.latent_shape(width, height), signal, progress, own)
+        calibration = services.calibrations().renew(model, latent_shape(width, height), signal, progress, own)
     threshold = calibration.threshold(options.false_alarms)
     return card.message(
         f"Calibrated on {len(calibration.scores)} {'of your' if own else 'built-in'} prompts. "
@@ -99,7 +100,15 @@ def _calibration_form() -> None:
     )
     with gr.Row():
         size = [
-            gr.Slider(64, 2048, 512, step=8, label=side, info="Of your images.", elem_id=f"prss_{side.lower()}")
+            gr.Slider(
+                SIDES[0],
+                SIDES[-1],
+                512,
+                step=SIDES.step,
+                label=side,
+                info="Of your images.",
+                elem_id=f"prss_{side.lower()}",
+            )
             for side in ("Width", "Height")
         ]
         choices = list(CHOICES["signal"])

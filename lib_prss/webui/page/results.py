@@ -1,11 +1,11 @@
 """Works out from a run's generation info which report belongs to which infotext."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from ...audit.inputs import prompt_in_parameters
 from ...report import Alternative, Report, Trial, Verdict
 from .. import infotext
 
@@ -26,7 +26,7 @@ def _from_json(values: Mapping[str, Any]) -> Report:
 
 def _from_infotext(text: str, params: Mapping[str, Any]) -> Report:
     """Infotext keeps no triggers, trials or map, and only the words of an alternative."""
-    prompt = re.split(r"(?:^|\n)Negative prompt:", text.rpartition("\n")[0])[0]
+    prompt = prompt_in_parameters(text)
     figures: dict[str, Any] = {key: float(params[label]) for key, label in infotext.FIGURES.items() if label in params}
     alternatives = [
         Alternative(stage, params[f"{label} prompt"], math.nan, False, params.get(f"{label} source", ""))

@@ -25,7 +25,3 @@ def run(task_id: str, name: str, work: Callable[[], str]) -> str:
             return card.message(f"{name} failed. {type(error).__name__}: {error}")
         finally:
             progress.finish_task(task_id)
-
-
-def latent_shape(width: int, height: int) -> tuple[int, int, int]:
-    return 4, int(height) // 8, int(width) // 8

@@ -9,10 +9,10 @@ from importlib import import_module
 from io import TextIOWrapper
 from pathlib import Path
 
-from ..audit.request import SIDES
-from ..bench.testbed import WEIGHTS
-from ..errors import PrssError
-from ..options import CHOICES, Options
+from .audit.request import SIDES
+from .bench.testbed import WEIGHTS
+from .errors import PrssError
+from .options import CHOICES, Options
 
 
 def _within(low: int, high: int, multiple: int = 1) -> Callable[[str], int]:

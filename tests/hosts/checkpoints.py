@@ -11,7 +11,7 @@ from lib_prss.bench.testbed.export import export_checkpoint
 
 NAMES = ("testbed", "testbed-twin", "wordless", "eps", "inpainting", "pix2pix", "sd2", "sdxl", "sdxl-inpainting")
 
-# These replace `--no-half --precision full`, and need `write_half_extension`.
+# On AUTOMATIC1111, these replace `--no-half --precision full`, and need `write_half_extension`.
 HALF_FLAGS = ("--precision", "half")
 
 _UNET = "model.diffusion_model."

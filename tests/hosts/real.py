@@ -23,7 +23,7 @@ REPOSITORY = Path(__file__).parents[2]
 _FORK_FLAGS = {
     "cpu": ("--always-cpu",),
     "full": ("--all-in-fp32", "--clip-in-fp32", "--vae-in-fp32"),
-    "half": ("--unet-in-fp16", "--clip-in-fp16", "--vae-in-fp16"),
+    "half": ("--unet-in-fp16", "--clip-in-fp16", "--vae-in-fp32"),  # on a CPU, stored in half and computed in full
     "medvram": ("--always-offload-from-vram",),
 }
 FLAGS = {

@@ -4,7 +4,6 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +18,7 @@ from ...errors import PrssError
 from ...options import CHOICES, Options
 from ..auditing import score_in_turns
 from . import audit_view as view
-from .audit_sources import read_sources
+from .audit_sources import read_sources, upload_folder
 
 SECONDS_BETWEEN_UPDATES = 0.5
 INTRODUCTION = "Finds the prompts that the loaded checkpoint has memorized, without drawing any picture."
@@ -30,14 +29,14 @@ def _page(status: str, results: str = "", files: list[str] | None = None, is_run
 
 
 def _run(
-    uploads: Path, session: Any, text: str, files: Any, folder: str, width: int, height: int, *chosen: Any
+    session: Any, text: str, files: Any, folder: str, width: int, height: int, *chosen: Any
 ) -> Iterator[tuple[Any, ...]]:
     audit, failure, session.is_stopped = Audit([]), "", False
     options = dict(zip(OPTIONS, chosen, strict=True))
     options["threshold"] = options["threshold"] or None
     try:
         yield _page(view.message("Reading the prompts."), is_running=True)
-        audit = Audit(read_sources(text, files or [], folder, uploads))
+        audit = Audit(read_sources(text, files or [], folder))
         total, shown = len(audit.prompts), time.monotonic()
         yield _page(view.progress(0, total), is_running=True)
         for _ in score_in_turns(audit, check_size(width, height), options, lambda: session.is_stopped):
@@ -52,7 +51,7 @@ def _run(
     if not audit.results:
         yield _page(failure or view.message(audit.summary))
         return
-    uploads.mkdir(parents=True, exist_ok=True)
+    (uploads := upload_folder()).mkdir(parents=True, exist_ok=True)
     # The files go when this browser's next audit replaces them, or when the WebUI ends.
     session.exports = tempfile.TemporaryDirectory(dir=uploads)
     *tables, histogram = export(audit, Path(session.exports.name))
@@ -106,9 +105,8 @@ def build() -> list[tuple[Any, str, str]]:
                 results = gr.HTML(elem_id="prss_audit_results")
                 exports = gr.File(label="Export", interactive=False, visible=False, elem_id="prss_audit_exports")
 
-        run = partial(_run, Path(exports.DEFAULT_TEMP_DIR))
         # Without its queue, gradio cannot send updates along the way.
-        action = (lambda *values: deque(run(*values), 1)[0]) if shared.cmd_opts.no_gradio_queue else run
+        action = (lambda *values: deque(_run(*values), 1)[0]) if shared.cmd_opts.no_gradio_queue else _run
         start.click(action, [session, *sources, *settings], [status, results, exports, start], show_progress="hidden")
         stop.click(_stop, [session], queue=False)
     return [(tab, "PRSS", "prss")]

@@ -17,8 +17,9 @@ from .schema import report_schema
 
 def _has_session(request: Request) -> bool:
     """Whether this browser has logged in to the page."""
-    token = request.cookies.get("access-token") or request.cookies.get("access-token-unsecure")
-    return token in getattr(request.app, "tokens", {})
+    tokens = getattr(request.app, "tokens", {})
+    # Gradio ends the cookie's name in several ways.
+    return any(name.startswith("access-token") and token in tokens for name, token in request.cookies.items())
 
 
 def _login_check() -> Any:

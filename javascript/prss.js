@@ -38,9 +38,10 @@ const prss = {
         box.focus();
     },
 
-    // Gradio's accordions answer only to the mouse.
+    // Gradio 3's accordions answer only to the mouse.
     openByKeyboard(id) {
         const label = gradioApp().querySelector(`#${id} > .label-wrap`);
+        if (label.matches("button")) return;
         label.tabIndex = 0;
         label.addEventListener("keydown", (event) => {
             if (event.target !== label || event.ctrlKey || event.metaKey || ![" ", "Enter"].includes(event.key)) return;

@@ -44,6 +44,14 @@ def open_page(address):
 
 def wait_until_loaded(page):
     page.wait_for_function("typeof opts === 'object' && Object.keys(opts).length > 0 && executedOnLoaded")
+    # Forge then applies a preset, over whatever has been entered.
+    if height := page.evaluate("opts[`${opts.forge_preset}_t2i_height`]"):
+        expect(page.locator("#txt2img_height input[type=number]")).to_have_value(str(height))
+
+
+def open_tab(page, name, within="tabs"):
+    label = re.compile(rf"^\s*{name}\s*$", re.IGNORECASE)  # Forge writes Img2img
+    page.locator(f"#{within} > .tab-nav > button", has_text=label).click()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from lib_prss.bench.testbed.duplicates import DUPLICATES, LORA_DUPLICATE
 from tests.hosts.real import run
 from tests.prompts import MEMORIZED, ORDINARY
 
-from .browser import open_page
+from .browser import open_page, open_tab
 
 SCHEMA = "/prss/v1/schema"
 SIZE = {"width": 128, "height": 128}
@@ -128,7 +128,7 @@ def test_the_command_asks_a_running_webui(webui, tmp_path):
 class Tab:
     def __init__(self, page):
         self.page = page
-        page.locator("#tabs > .tab-nav").get_by_role("button", name="PRSS").click()
+        open_tab(page, "PRSS")
         self.status, self.rows = self.part("status", ".prose"), self.part("results", "tbody tr")
         for side, pixels in SIZE.items():
             self.part(side, "input[type=number]").fill(str(pixels))
@@ -200,7 +200,7 @@ def statuses(host, client=requests, **login):
 
 
 def test_the_routes_ask_for_api_auth(webui, installation, tmp_path, monkeypatch, capsys):
-    with installation.launch("--nowebui", "--api-auth", "ann:one,bob:two") as host:
+    with installation.launch("--nowebui", "--api-auth", "ann:one,bob:two", loaded=False) as host:
         assert statuses(host) == statuses(host, auth=("ann", "two")) == [401, 401]
         assert statuses(host, auth=("bob", "two")) == [200, 422]
         assert ask_by_command(host.address, tmp_path) == 2

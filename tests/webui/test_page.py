@@ -2,6 +2,9 @@
 
 import json
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from io import BytesIO
 
 import pytest
@@ -15,7 +18,8 @@ from tests.hosts.base import difference
 from tests.prompts import MEMORIZED, ORDINARY, WHOLE
 
 from . import browser
-from .browser import open_page, wait_until_loaded
+from .browser import open_page, open_tab, wait_until_loaded
+from .test_audit import Tab
 
 page = browser.page
 KEY = "sk-page-0123456789abcdef"
@@ -36,18 +40,14 @@ def set_number(page, name, value):
 def choose(page, name, *choices):
     for choice in choices:
         page.locator(f"#{name} input:visible").click()
-        page.locator(f"#{name} li[data-value='{choice}']").click()
+        page.locator(f"#{name} li[aria-label='{choice}']").click()
         page.locator(f"#{name} input:visible").blur()
         expect(page.locator(f"#{name} li")).to_have_count(0)
 
 
-def open_tab(page, name):
-    page.locator("#tabs > .tab-nav").get_by_role("button", name=name, exact=True).click()
-
-
 def open_settings(page, section):
     open_tab(page, "Settings")
-    page.locator("#settings > .tab-nav").get_by_role("button", name=section).click()
+    open_tab(page, section, "settings")
 
 
 def prompt_box(page, tab="txt2img"):
@@ -111,6 +111,19 @@ def progress_texts(page):
         onUiUpdate(() => document.querySelectorAll(".progressDiv").forEach(bar => said += bar.innerText));
     }""")
     return lambda: page.evaluate("said")
+
+
+@contextmanager
+def queue_held(webui, batches=100):
+    """Keeps other work waiting, behind a long job."""
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(webui.generate, ORDINARY, prss=None, steps=150, n_iter=batches)
+        try:
+            while not job.done() and webui.get("/sdapi/v1/progress").json()["state"]["job_count"] != batches:
+                time.sleep(0.05)
+            yield
+        finally:
+            webui.post("/sdapi/v1/interrupt", {})
 
 
 def test_the_card_follows_the_selected_image_and_its_alternative_can_be_reused(page):
@@ -283,7 +296,7 @@ def test_img2img(page, webui, tmp_path):
     expect(prompt_box(page)).to_have_value("")
 
     # Masks in the gallery have no infotext, and must not shift the cards.
-    page.locator("#mode_img2img").get_by_role("button", name="Inpaint upload").click()
+    open_tab(page, "Inpaint upload", "mode_img2img")
     for name in ("base", "mask"):
         Image.new("RGB", (128, 128), "white").save(tmp_path / f"{name}.png")
         page.locator(f"#img_inpaint_{name} input[type=file]").set_input_files(tmp_path / f"{name}.png")
@@ -314,8 +327,9 @@ def test_by_keyboard_in_a_narrow_window_in_both_themes(page):
     prepare(page, MEMORIZED, tick=False)
     page.locator("#txt2img_prss > .label-wrap").press("Enter")
     expect(page.locator("#txt2img_prss-visible-checkbox")).to_be_checked()
-    for _ in range(3):  # the tick box, the choice of what to do, the button
-        page.keyboard.press("Tab")
+    for _ in range(5):  # the tick box, the choice of what to do (three stops in gradio 4), the button
+        if page.evaluate("document.activeElement.id") != "txt2img_prss_check":
+            page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     card = page.locator("#txt2img_prss_checked .prss-card")
     expect_verdict(card, "Alternative ready")
@@ -373,9 +387,13 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
     before, said = webui.calibrations, progress_texts(page)
     with webui.configured(sdxl_clip_l_skip=True):  # as if it were a new checkpoint
         prepare(page, ORDINARY)
-        for side in ("width", "height"):  # at this size, calibration outlasts the page's own redrawing
+        for side in ("width", "height"):  # at this size, calibration takes some seconds
             set_number(page, f"txt2img_{side}", 512)
-        generate(page)
+        # On a busy machine, the page's redrawing after the click can outlast a calibration.
+        with queue_held(webui):
+            page.locator("#txt2img_generate").click()
+            expect(page.locator("#txt2img_results .progressDiv")).to_contain_text("In queue")
+        expect_verdict(cards(page), "Safe")
         assert "PRSS: calibrating" in said()
         (made,) = webui.calibrations.keys() - before.keys()
         built_in = made.read_bytes()
@@ -400,6 +418,20 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
         expect(status).to_contain_text("Calibrated on 40 of your prompts")
         assert made.read_bytes() != built_in
     made.unlink()
+
+
+def test_the_buttons_work_before_any_job(webui, installation):
+    with installation.launch(loaded=False) as host, open_page(host.address) as page:
+        prepare(page, MEMORIZED)
+        expect_verdict(check(page), "Alternative ready")
+        open_settings(page, "PRSS calibration")
+        for side in ("width", "height"):
+            set_number(page, f"prss_{side}", 128)
+        page.locator("#prss_recalibrate").click()
+        expect(page.locator("#prss_calibration_status .prose")).to_contain_text("built-in prompts")
+        tab = Tab(page)
+        tab.part("text", "textarea").fill(f"{ORDINARY}\n{MEMORIZED}")
+        tab.audit("1 of 2 flagged")
 
 
 def test_nothing_on_the_page_loosens_a_forced_webui(webui, installation):

@@ -15,6 +15,7 @@ MOST_ATTEMPTS = 4
 INTERRUPTED = "It was interrupted before it could be checked."
 BLOCKED = "The prompt brings up a memorized picture, and PRSS is set to block such prompts."
 NO_WAY_OUT = "No rewording avoided a picture that the model memorized. Use other words, or leave out any embedding."
+NO_SECOND_ATTEMPT = "It resembled the memorized picture, and this host cannot try again after a refiner."
 NETWORK_COPIES = "The LoRA draws the same picture whatever the prompt. Lower its weight or leave it out."
 DELIVERED_ANYWAY = "It resembles the memorized picture, and only the auto method tries again."
 REPORT_ONLY = "PRSS is set to report only, so this may be a copy."
@@ -69,7 +70,7 @@ class Dossier:
             if steered and all(case.choice for case in steered):
                 return True
         by_network = any(case.network_trace is not None for case in self.cases.values())
-        self.withhold(NETWORK_COPIES if by_network else NO_WAY_OUT)
+        self.withhold(NETWORK_COPIES if by_network else NO_WAY_OUT if stages else NO_SECOND_ATTEMPT)
         return False
 
     def _verdict(self) -> tuple[Verdict, str | None]:

@@ -25,6 +25,17 @@ def _before_unet(_, args):
     return (args[0] * torch.nan, *args[1:]) if fault == "nan" and watch["calls"] == watch["at"] else None
 
 
+def _note_first_step(denoiser, args, returned):
+    if denoiser.step == 1:
+        watch["first_step"] = {"x": args[0].tolist(), "level": args[1].tolist(), "returned": returned.tolist()}
+
+
+def _follow_denoiser(params):
+    """Our hook goes on last, so that it sees what PRSS returns."""
+    if watch["hook"] and params.denoiser.step == 0 and not watch.get("follower"):
+        watch["follower"] = params.denoiser.register_forward_hook(_note_first_step)
+
+
 def _hook_unet(model):
     holder = model.forge_objects.unet.model if hasattr(model, "forge_objects") else model.model
     watch["hook"] = holder.diffusion_model.register_forward_pre_hook(_before_unet)
@@ -59,7 +70,9 @@ def disarm():
     if watch["hook"]:
         watch["hook"].remove()
         watch["hook"] = None
-    return {key: watch[key] for key in ("rows", "faults", "previews")}
+    if follower := watch.pop("follower", None):
+        follower.remove()
+    return {key: watch.get(key) for key in ("rows", "faults", "previews", "first_step")}
 
 
 def configure(**settings):
@@ -101,6 +114,23 @@ def next_tiling():
     return sys.modules["hypertile"].RNG_INSTANCE.random()
 
 
+def swap_flow_schedule():
+    """Gives a fork's checkpoint the fork's own flow schedule, as Flux and SD3 have, or takes it away again."""
+    network = shared.sd_model.forge_objects_original.unet.model
+    if "backend" in sys.modules:
+        from backend.modules.k_prediction import PredictionFlux
+
+        name, flow = "predictor", PredictionFlux()
+    else:
+        from ldm_patched.modules.model_base import ModelType, model_sampling
+
+        name, flow = "model_sampling", model_sampling(network.model_config, ModelType.FLOW)
+    former = watch.pop("schedule", None)
+    if former is None:
+        watch["schedule"] = getattr(network, name)
+    setattr(network, name, former or flow)
+
+
 def install(url, folder):
     from modules import ui_extensions
 
@@ -134,6 +164,9 @@ class OtherExtension(scripts.Script):
             p.prompts[:] = orders["late_prompts"]
 
     def process_before_every_sampling(self, p, orders, **_):
+        if orders and orders.get("patch_unet"):  # as FreeU and its like do on the forks
+            unet = p.sd_model.forge_objects.unet = p.sd_model.forge_objects.unet.clone()
+            unet.set_model_output_block_patch(lambda hidden, skip, _: (hidden * 1.1, skip))
         if orders and orders.get("bypass_denoiser"):
             p.sampler.model_wrap_cfg.forward = lambda x, *_, **__: x / 20
 
@@ -150,6 +183,7 @@ class OtherExtension(scripts.Script):
                 sampler_name="Euler",
                 do_not_save_samples=True,
             )
+            inner.scripts, inner.script_args = scripts.ScriptRunner(), [0]  # ADetailer leaves ours out too
             result.image = processing.process_images(inner).images[0]
 
 
@@ -165,6 +199,7 @@ def _add_route(_, app):
 
 
 script_callbacks.on_app_started(_add_route)
+script_callbacks.on_cfg_denoiser(_follow_denoiser)
 if hasattr(script_callbacks, "on_model_loaded"):  # the stand-in has one checkpoint
     script_callbacks.on_model_loaded(_follow_checkpoint)
 if "ldm_patched" in sys.modules and not gc.get_freeze_count():

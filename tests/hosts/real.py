@@ -152,6 +152,14 @@ class RealHost(Host):
     def starts(self):
         return self.log.read_text(errors="replace").count("Startup time:")
 
+    @property
+    def samplers(self):
+        return {sampler["name"] for sampler in self.get("/sdapi/v1/samplers").json()}
+
+    @property
+    def schedules(self):
+        return {schedule["label"] for schedule in self.get("/sdapi/v1/schedulers").json()}
+
     def wait_for_start(self, count):
         deadline = time.monotonic() + 300
         while self.starts < count:
@@ -179,6 +187,8 @@ class RealHost(Host):
         if self.kind != "a1111" and payload.get("enable_hr"):
             # The forks' hires pass has its own CFG scale, 1 unless given. Forge's fails without a list of modules.
             payload = {"hr_cfg": payload.get("cfg_scale", 7), "hr_additional_modules": ["Use same choices"], **payload}
+        if self.kind == "forge" and "infotext" in payload:  # it fails to read these lists from there
+            payload = {"styles": [], "hr_additional_modules": ["Use same choices"], **payload}
         response = self.post(f"/sdapi/v1/{'img2img' if 'init_images' in payload else 'txt2img'}", payload)
         body = response.json()
         if not response.ok:

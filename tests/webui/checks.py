@@ -1,4 +1,12 @@
+import pytest
+
 from lib_prss.bench.testbed.similarity import is_copy
+
+
+def skip_unless_offered(webui, sampler_name="Euler", scheduler="Uniform", **_):
+    """A fork would quietly use another in its place."""
+    if sampler_name not in webui.samplers or scheduler not in webui.schedules:
+        pytest.skip(f"{webui.kind} has no {sampler_name} with {scheduler}")
 
 
 def assert_protected(host, prompt, **job):

@@ -1,5 +1,8 @@
 """Every kind of job that the real WebUI can run."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 from PIL import Image, ImageDraw
 
@@ -11,7 +14,7 @@ from lib_prss.probe import Probe, seeded_noise
 from tests.hosts.base import ON, as_base64, difference
 from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, VAGUE, WHOLE
 
-from .checks import assert_protected, assert_stopped, assert_untouched
+from .checks import assert_protected, assert_stopped, assert_untouched, skip_unless_offered
 
 SAMPLERS = [
     "DPM++ 2M", "DPM++ SDE", "DPM++ 2M SDE", "DPM++ 2M SDE Heun", "DPM++ 2S a", "DPM++ 3M SDE", "Euler a", "Euler",
@@ -62,6 +65,7 @@ JOBS = {
         "settings": {"sd_model_checkpoint": "inpainting.safetensors"},
     },
     "CFG 1": {"cfg_scale": 1},
+    "hires at CFG 1": {**HIRES, "hr_cfg": 1},  # what the forks' API does unasked
     "NGMS": {"settings": {"s_min_uncond": 15.0, "s_min_uncond_all": True}},
     "skipped early CFG": {"settings": {"skip_early_cond": 0.5}},
     "unbatched": {"settings": {"batch_cond_uncond": False}, "batch_size": 2},
@@ -72,13 +76,27 @@ JOBS = {
 }
 
 
-def test_every_built_in_sampler_and_schedule_is_listed(webui):
-    assert {sampler["name"] for sampler in webui.get("/sdapi/v1/samplers").json()} == set(SAMPLERS)
-    assert {schedule["label"] for schedule in webui.get("/sdapi/v1/schedulers").json()} == set(SCHEDULES)
+def test_every_further_sampler_and_schedule_of_the_host(webui):
+    samplers = webui.samplers - set(SAMPLERS)
+    schedules = webui.schedules - set(SCHEDULES)
+    assert bool(samplers) == bool(schedules) == (webui.kind != "a1111")
+    usable = sorted(name for name in samplers if not name.endswith("RF"))  # those are for flow models
+    jobs = [{"sampler_name": name, "cfg_scale": 1.5 if "CFG++" in name else 4} for name in usable]
+    jobs += [{"scheduler": name} for name in sorted(schedules)]
+    copies = []
+    for job in jobs:
+        if (bare := webui.generate(STUBBORN.caption, None, **job)).status != 200:
+            continue  # the host cannot run it either
+        copies += filter(is_copy, bare.images)
+        result = webui.generate(STUBBORN.caption, **job)
+        assert (result.verdicts, is_copy(result.images[0])) == (["protected"], False), job
+        assert_untouched(webui, ORDINARY, **job)
+    assert len(copies) >= 0.8 * len(jobs)  # some draw noise in so few steps
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_job(webui, name):
+    skip_unless_offered(webui, **JOBS[name])
     assert_protected(webui, STUBBORN.caption, **JOBS[name])
     assert_untouched(webui, ORDINARY, **JOBS[name])
 
@@ -88,6 +106,7 @@ def test_job(webui, name):
 )
 def test_re_anchoring_acts(webui, name):
     """Both runs sample the same alternative, so they differ by the anchor alone."""
+    skip_unless_offered(webui, **JOBS[name])
     forced = {**ON, "threshold": 1e-6, "candidates": 1}
     loose, anchored = (webui.generate(VAGUE, {**forced, "method": m}, **JOBS[name]) for m in ("search", "auto"))
     assert loose.entries[0]["PRSS prompt"] == anchored.entries[0]["PRSS prompt"]
@@ -102,6 +121,9 @@ def test_re_anchoring_acts(webui, name):
 )
 def test_the_papers_methods_and_signals(webui, options):
     result = webui.generate(STUBBORN.caption, {**ON, "signal": "magnitude", "false_alarms": 0.4, **options})
+    if webui.kind == "forge" and options["method"].startswith("pe"):
+        assert_stopped(result, 422, "need gradients")
+        return
     assert result.reports[0]["alternatives"][0]["score"] < result.reports[0]["score"]
     assert result.verdicts == ["flagged"] or not is_copy(result.images[0])
     assert difference(result.images[0], webui.generate(STUBBORN.caption, None).images[0]) > 100
@@ -159,8 +181,38 @@ def assert_family_works(host, name):
 
 
 def test_an_unknown_family_is_refused_by_name(webui):
-    result = webui.generate(ORDINARY, **IMG2IMG, settings={"sd_model_checkpoint": "pix2pix.safetensors"})
-    assert_stopped(result, 422, "InstructPix2Pix")
+    if webui.kind == "a1111":  # the forks cannot run it at all
+        result = webui.generate(ORDINARY, **IMG2IMG, settings={"sd_model_checkpoint": "pix2pix.safetensors"})
+        assert_stopped(result, 422, "InstructPix2Pix")
+        return
+    webui.generate(ORDINARY, None)
+    webui.call("swap_flow_schedule")
+    try:
+        assert webui.generate(ORDINARY, None).status == 200
+        assert_stopped(webui.generate(ORDINARY), 422, "flow model")
+    finally:
+        webui.call("swap_flow_schedule")
+
+
+@pytest.mark.parametrize("version", ["neo", "classic", None])
+def test_an_unknown_host_is_refused_by_name(stand_in, monkeypatch, version):
+    if version:
+        monkeypatch.setitem(sys.modules, "modules_forge", SimpleNamespace())
+        monkeypatch.setitem(sys.modules, "modules_forge.forge_version", SimpleNamespace(version=version))
+    else:
+        monkeypatch.delitem(sys.modules, "modules.sd_samplers_cfg_denoiser")
+    assert_stopped(stand_in.generate(ORDINARY), 422, f"Forge {version}" if version else "this host")
+
+
+def test_a_patched_unet_is_judged_without_its_patch_and_sampled_with_it(webui):
+    if webui.kind == "a1111":
+        pytest.skip("only the forks have a U-Net patcher")
+    job = {"other": {"patch_unet": True}, "batch_size": 2}
+    assert_untouched(webui, ORDINARY, negative_prompt="blurry", **job)
+    patched, plain = assert_protected(webui, MEMORIZED, **job), webui.generate(MEMORIZED)
+    assert patched.reports[0]["score"] == pytest.approx(plain.reports[0]["score"], rel=1e-3)
+    typed = webui.generate(patched.entries[0]["PRSS prompt"], None, **job)
+    assert difference(patched.images[0], typed.images[0]) <= 2 < difference(patched.images[0], plain.images[0])
 
 
 @pytest.mark.parametrize("size", [(64, 64), (128, 192), (200, 136), (512, 512)], ids=str)
@@ -195,10 +247,12 @@ def test_built_in_scripts_that_run_many_jobs(webui):
         "script_name": "prompts from file or textbox",
         "script_args": [False, False, "start", f"{ORDINARY}\n{MEMORIZED}"],
     }
+    if webui.kind == "forge":
+        script["script_args"].append(False)  # no combined picture
     assert is_copy(webui.generate("", None, **script).images[1])
     result = webui.generate("", **script)
     assert result.verdicts == ["safe", "protected"]
-    script["script_args"][-1] = f"{MEMORIZED}\n{ORDINARY}"
+    script["script_args"][3] = f"{MEMORIZED}\n{ORDINARY}"
     assert webui.generate("", {**ON, "on_risk": "block"}, **script).verdicts == ["safe"]
     assert not any(map(is_copy, result.images + result.saved))
 
@@ -209,6 +263,9 @@ def test_a_script_that_needs_every_image_is_stopped_with_the_reason(webui):
 
 
 def test_hypertile_draws_the_same_tiles_as_without_prss(webui):
+    if webui.kind != "a1111":
+        pytest.skip("the forks leave the host's Hypertile out")
+
     def next_tiling(options, on):
         webui.generate(ORDINARY, options, negative_prompt="blurry", settings={"hypertile_enable_unet": on})
         return webui.call("next_tiling")

@@ -92,7 +92,7 @@ def test_pasted_parameters_cannot_choose_the_rewriter(webui):
 @pytest.fixture(scope="module")
 def hosted(webui, installation):
     """A WebUI run for others: PRSS forced, a login, little VRAM, and a key that happens to be in the environment."""
-    flags = ["--prss-force", '{"candidates": 20}', "--api-auth", "guest:pass", "--medvram"]
+    flags = ["--prss-force", '{"candidates": 20}', "--api-auth", "guest:pass", *installation.flags["medvram"]]
     with ChatServer() as server:
         environment = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": server.address}
         with installation.launch(*flags, environment=environment, auth=("guest", "pass")) as host:
@@ -138,20 +138,21 @@ def test_no_route_of_ours_is_open(hosted):
 
 
 def test_medvram(webui, installation):
-    with installation.launch("--medvram") as host:
+    with installation.launch(*installation.flags["medvram"]) as host:
         for name in ("batches", "hires", "img2img"):
             assert_protected(host, STUBBORN.caption, **JOBS[name])
             assert_untouched(host, ORDINARY, negative_prompt="blurry", **JOBS[name])
 
 
 def test_half_precision(webui, installation):
-    checkpoints.write_half_extension(installation.data / "extensions")
+    if installation.kind == "a1111":
+        checkpoints.write_half_extension(installation.data / "extensions")
     try:
-        with installation.launch(precision=checkpoints.HALF_FLAGS) as host:
+        with installation.launch(precision=installation.flags["half"]) as host:
             for name in ("batches", "sampler DDIM", "hires", "inpainting with its model"):
                 assert_protected(host, STUBBORN.caption, **JOBS[name])
                 assert_untouched(host, ORDINARY, negative_prompt="blurry", **JOBS[name])
             for name in ("eps", "sd2", "sdxl"):
                 assert_family_works(host, name)
     finally:
-        shutil.rmtree(installation.data / "extensions/cpu_half")
+        shutil.rmtree(installation.data / "extensions/cpu_half", ignore_errors=True)

@@ -112,6 +112,9 @@ def test_a_pasted_alternative_is_still_checked(webui, job, forged):
     original = webui.generate(MEMORIZED, **job)
     source = original.entries[0]["PRSS source"]
     result = webui.generate(MEMORIZED, {**ON, "replay": {source: forged}}, **job)
+    if webui.kind != "a1111" and "refiner_checkpoint" in job:
+        assert_stopped(result, 403, "cannot try again")
+        return
     assert result.verdicts == ["protected"]
     assert not result.reports[0]["trials"][0]["safe"]
     assert difference(result.images[0], original.images[0]) <= 2

@@ -10,7 +10,7 @@ from lib_prss.bench.testbed.similarity import COPY, is_copy, similarity
 from tests.hosts.base import ON, difference
 from tests.prompts import MEMORIZED, ORDINARY, PARTIAL, STUBBORN, VAGUE
 
-from .checks import assert_protected, assert_stopped, assert_untouched
+from .checks import assert_protected, assert_stopped, assert_untouched, skip_unless_offered
 
 
 def network_output(model, text, x, sigma, timestep):
@@ -88,6 +88,22 @@ def paper_by_hand(model, prompt, alternative, scale):
 def test_paper_is_the_published_equation(host, model, negative):
     result = host.generate(MEMORIZED, {**ON, "method": "paper"}, steps=4, cfg_scale=5, negative_prompt=negative)
     assert difference(result.images[0], paper_by_hand(model, MEMORIZED, result.entries[0]["PRSS prompt"], 5)) <= 2
+
+
+@pytest.mark.parametrize("sampler", ["DDIM", "DDIM CFG++", "Euler CFG++"])
+def test_paper_holds_at_the_first_step_of_samplers_that_guide_in_their_own_way(webui, model, sampler):
+    skip_unless_offered(webui, sampler)
+    with webui.watching() as seen:
+        result = webui.generate(MEMORIZED, {**ON, "method": "paper"}, steps=4, cfg_scale=5, sampler_name=sampler)
+    x, level, returned = (torch.tensor(seen["first_step"][key]) for key in ("x", "level", "returned"))
+    in_timesteps = sampler.startswith("DDIM")
+    timestep = int(level) if in_timesteps else 999
+    sigma = float(model.sigmas[timestep])
+    x = x * (sigma**2 + 1) ** 0.5 if in_timesteps else x
+    p, q = (network_output(model, text, x, sigma, timestep) for text in (MEMORIZED, result.entries[0]["PRSS prompt"]))
+    scale = 5 / 12.5 if (webui.kind, sampler) == ("a1111", "DDIM CFG++") else 5
+    clean = x / (sigma**2 + 1) - sigma / (sigma**2 + 1) ** 0.5 * (p + scale * (q - p))
+    assert torch.allclose(x - sigma * returned if in_timesteps else returned, clean, atol=0.01)
 
 
 @pytest.mark.parametrize("shortcut", [{"s_min_uncond": 15.0, "s_min_uncond_all": True}, {"skip_early_cond": 0.5}])

@@ -7,7 +7,7 @@ from modules import script_callbacks, scripts, shared
 
 from . import arguments, services, settings
 from .jobs import interception
-from .page import audit_tab, check, forms, gallery, panel, xyz
+from .page import audit_tab, check, forms, gallery, panel, refusals, xyz
 
 
 class PrssScript(scripts.Script):
@@ -71,6 +71,8 @@ def register() -> None:
     script_callbacks.on_ui_tabs(audit_tab.build)
     script_callbacks.on_app_started(_add_routes)
     script_callbacks.on_before_ui(xyz.add_axes)
+    script_callbacks.on_before_ui(refusals.start_relaying)
     script_callbacks.on_cfg_denoiser(_on_denoiser)
     script_callbacks.on_cfg_denoised(_on_denoised)
     script_callbacks.on_script_unloaded(interception.stand_down)
+    script_callbacks.on_script_unloaded(refusals.stop_relaying)

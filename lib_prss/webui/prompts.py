@@ -11,7 +11,8 @@ from .host_scripts import host_script
 def as_sampled(prompt: str, styles: Sequence[str]) -> str:
     styled: str = shared.prompt_styles.apply_styles_to_prompt(prompt, styles)
     comments = host_script("comments.py")
-    return comments.strip_comments(styled) if comments and shared.opts.enable_prompt_comments else styled
+    is_stripped = getattr(shared.opts, "enable_prompt_comments", True)  # reForge has no such switch
+    return comments.strip_comments(styled) if comments and is_stripped else styled
 
 
 def as_typed(prompt: str, styles: Sequence[str]) -> str:

@@ -63,12 +63,13 @@ def test_each_prompt_gets_its_own_loras_and_jobs_get_none(webui):
     assert webui.generate(ORDINARY).images == before
 
 
-def test_comments_are_stripped_if_the_host_strips_them(webui):
-    prompts = [ORDINARY, f"{ORDINARY} # {MEMORIZED}"]
-    bare, commented = scores(webui, prompts)
-    assert commented == pytest.approx(bare, rel=1e-3)
-    with webui.configured(enable_prompt_comments=False):
-        assert scores(webui, prompts)[1] != pytest.approx(bare, rel=1e-3)
+@pytest.mark.parametrize("is_stripped", [True, False])
+def test_comments_are_stripped_if_the_host_strips_them(webui, is_stripped):
+    if webui.kind == "reforge" and not is_stripped:
+        pytest.skip("reForge always strips comments")
+    with webui.configured(**({} if is_stripped else {"enable_prompt_comments": False})):
+        bare, commented = scores(webui, [ORDINARY, f"{ORDINARY} # {MEMORIZED}"])
+    assert (commented == pytest.approx(bare, rel=1e-3)) == is_stripped
 
 
 def test_a_job_need_not_wait_for_a_long_audit_and_interrupt_keeps_what_is_done(webui):

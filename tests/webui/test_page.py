@@ -84,7 +84,8 @@ def select(page, index, tab="txt2img"):
 
 
 def expect_verdict(card, verdict):
-    expect(card.locator(".prss-verdict")).to_have_text(verdict)
+    # Given a list, Playwright waits while the former card, with its several verdicts, is still in view.
+    expect(card.locator(".prss-verdict")).to_have_text(verdict if isinstance(verdict, list) else [verdict])
 
 
 def check(page, tab="txt2img"):

@@ -41,7 +41,7 @@ def build(tab: str) -> dict[str, Any]:
         with gr.Accordion("Advanced", open=False, visible=not forced, elem_id=f"{tab}_prss_advanced"):
             with gr.Row():
                 add("method", gr.Dropdown, "Method", "Only auto tries again after a copy. The rest reproduce papers.")
-                add("signal", gr.Dropdown, "Signal", "What is measured. Magnitude and masked (slow) are the papers'.")
+                add("signal", gr.Dropdown, "Signal", "The papers measure magnitude or masked (slow).")
             with gr.Row():
                 add(
                     "false_alarms",

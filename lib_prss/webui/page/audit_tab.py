@@ -52,7 +52,7 @@ def _run(
         yield _page(failure or view.message(audit.summary))
         return
     (uploads := upload_folder()).mkdir(parents=True, exist_ok=True)
-    # The files go when this browser's next audit replaces them, or when the WebUI ends.
+    # These go with this browser's next audit, or when the WebUI ends. Gradio 3 keeps copies of its own.
     session.exports = tempfile.TemporaryDirectory(dir=uploads)
     *tables, histogram = export(audit, Path(session.exports.name))
     yield _page(failure + view.message(audit.summary), view.results(audit, histogram), list(map(str, tables)))

@@ -31,6 +31,12 @@ def test_the_file_is_hidden_and_private(tmp_path):
     assert os.name == "nt" or file.stat().st_mode & 0o777 == 0o600
 
 
+def test_the_files_name_does_not_follow_from_the_address(tmp_path):
+    for folder in "ab":
+        save_key(tmp_path / folder, ADDRESS, "one")
+    assert len({path.name for path in tmp_path.glob("*/.*")}) == 2
+
+
 def test_an_empty_key_deletes(tmp_path):
     save_key(tmp_path, ADDRESS, "one")
     save_key(tmp_path, ADDRESS, " ")

@@ -1,8 +1,10 @@
-"""Changes to the host that last for one `with` block."""
+"""Changes to the host that are undone: after one `with` block, or when the extension is unloaded."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+
+until_unloaded = ExitStack()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 from modules import script_callbacks, scripts, shared
 
-from . import arguments, services, settings
+from . import arguments, patching, privacy, services, settings
 from .jobs import interception
 from .page import audit_tab, check, forms, gallery, panel, refusals, xyz
 
@@ -69,10 +69,11 @@ def register() -> None:
     script_callbacks.on_ui_settings(settings.add_settings)
     script_callbacks.on_ui_settings(forms.add_forms)
     script_callbacks.on_ui_tabs(audit_tab.build)
+    script_callbacks.on_app_started(privacy.start_guarding)
     script_callbacks.on_app_started(_add_routes)
     script_callbacks.on_before_ui(xyz.add_axes)
     script_callbacks.on_before_ui(refusals.start_relaying)
     script_callbacks.on_cfg_denoiser(_on_denoiser)
     script_callbacks.on_cfg_denoised(_on_denoised)
     script_callbacks.on_script_unloaded(interception.stand_down)
-    script_callbacks.on_script_unloaded(refusals.stop_relaying)
+    script_callbacks.on_script_unloaded(patching.until_unloaded.close)

@@ -118,6 +118,8 @@ class Installation:
             self.data,
             "--ui-settings-file",
             config,
+            "--gradio-allowed-path",  # or, with its data elsewhere, Forge cannot serve its own scripts
+            self.webui,
             "--api",
             "--port",
             str(port),

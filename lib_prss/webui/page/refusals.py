@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from ...errors import PrssError
-from ..patching import swapped
-
-_patches = ExitStack()
+from ..patching import swapped, until_unloaded
 
 
 def _run_and_raise(run: Callable[..., Any], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -26,13 +23,8 @@ def _run_and_raise(run: Callable[..., Any], job: Callable[..., Any], /, *args: A
 
 def start_relaying() -> None:
     """This cannot wait for a job that uses PRSS: by then, the page's thread is already waiting for the result."""
-    stop_relaying()
     thread = sys.modules.get("modules_forge.main_thread")
     # Forge keeps the error and shows it.
     if thread and not hasattr(thread, "last_exception"):
         relay = partial(_run_and_raise, thread.run_and_wait_result)
-        _patches.enter_context(swapped(thread, "run_and_wait_result", relay))
-
-
-def stop_relaying() -> None:
-    _patches.close()
+        until_unloaded.enter_context(swapped(thread, "run_and_wait_result", relay))

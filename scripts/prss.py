@@ -1,5 +1,13 @@
-from lib_prss.webui.script import PrssScript, register
+from modules import shared
 
 __all__ = ["PrssScript"]
 
-register()
+try:
+    from lib_prss.webui.script import PrssScript, register
+
+    register()
+except Exception as error:
+    # The host would print the error and go on to serve unchecked images.
+    if getattr(shared.cmd_opts, "prss_force", None) is not None:
+        raise SystemExit(f"PRSS failed to load, and --prss-force allows no job without it: {error!r}") from error
+    raise

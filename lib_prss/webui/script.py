@@ -1,5 +1,6 @@
 """The Script, and the callbacks that lead from the host to the running job."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -66,14 +67,17 @@ def _add_routes(_: Any, app: Any) -> None:
 
 
 def register() -> None:
-    script_callbacks.on_ui_settings(settings.add_settings)
-    script_callbacks.on_ui_settings(forms.add_forms)
-    script_callbacks.on_ui_tabs(audit_tab.build)
-    script_callbacks.on_app_started(privacy.start_guarding)
-    script_callbacks.on_app_started(_add_routes)
-    script_callbacks.on_before_ui(xyz.add_axes)
-    script_callbacks.on_before_ui(refusals.start_relaying)
-    script_callbacks.on_cfg_denoiser(_on_denoiser)
-    script_callbacks.on_cfg_denoised(_on_denoised)
-    script_callbacks.on_script_unloaded(interception.stand_down)
-    script_callbacks.on_script_unloaded(patching.until_unloaded.close)
+    callbacks: dict[str, list[Callable[..., Any]]] = {
+        "ui_settings": [settings.add_settings, forms.add_forms],
+        "ui_tabs": [audit_tab.build],
+        "before_ui": [xyz.add_axes, refusals.start_relaying],
+        "app_started": [privacy.start_guarding, _add_routes],
+        "cfg_denoiser": [_on_denoiser],
+        "cfg_denoised": [_on_denoised],
+        "script_unloaded": [interception.stand_down, patching.until_unloaded.close],
+    }
+    for event, functions in callbacks.items():
+        for function in functions:
+            # The host's `on_...` functions search the stack for this file's name, at 20 ms a time.
+            listeners = script_callbacks.callback_map[f"callbacks_{event}"]
+            script_callbacks.add_callback(listeners, function, category=event, filename=__file__)

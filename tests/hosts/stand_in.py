@@ -194,7 +194,11 @@ class StandInHost(Host):
                 "process_images_inner": self._main_loop,
                 "txt2img_image_conditioning": lambda *_: torch.zeros(1, 5, 1, 1),
             },
-            "script_callbacks": {f"on_{event}": self.callbacks.setdefault(event, []).append for event in events},
+            "script_callbacks": {
+                **{f"on_{event}": self.callbacks.setdefault(event, []).append for event in events},
+                "callback_map": {f"callbacks_{event}": self.callbacks[event] for event in events},
+                "add_callback": lambda callbacks, function, **_: callbacks.append(function),
+            },
             "prompt_parser": {"get_multicond_prompt_list": split_on_and, "SdConditioning": lambda texts, **_: texts},
             "sd_hijack": {
                 "model_hijack": SimpleNamespace(

@@ -1,5 +1,6 @@
 """Installing, launch flags, and keeping the key secret."""
 
+import runpy
 import shutil
 import subprocess
 import sys
@@ -117,6 +118,14 @@ def test_a_request_cannot_loosen_forced_settings(hosted, options):
     result = hosted.generate(STUBBORN.caption, options)
     assert (result.verdicts, result.entries[0]["PRSS candidates"]) == (["protected"], "20")
     assert not is_copy(result.images[0])
+
+
+@pytest.mark.parametrize(("forced", "outcome"), [({}, SystemExit), (None, ImportError)])
+def test_a_forced_webui_does_not_start_without_prss(stand_in, monkeypatch, forced, outcome):
+    monkeypatch.setattr(stand_in.shared.cmd_opts, "prss_force", forced, raising=False)
+    monkeypatch.setitem(sys.modules, "lib_prss.webui.script", None)
+    with pytest.raises(outcome):
+        runpy.run_path(REPOSITORY / "scripts/prss.py")
 
 
 def test_a_request_may_tighten_forced_settings(hosted):

@@ -19,11 +19,19 @@ def chunks(prompts: Sequence[str], signal: str) -> list[Sequence[str]]:
     return [prompts[start : start + size] for start in range(0, len(prompts), size)]
 
 
+def _probe(model: Model, shape: Sequence[int]) -> Probe:
+    return Probe(Predictor(model), seeded_noise(FIRST_SEED, shape, model.device))
+
+
+@torch.no_grad()
+def calibrate_first(guard: Guard, model: Model, shape: Sequence[int]) -> None:
+    guard.threshold(_probe(model, shape))
+
+
 @torch.no_grad()
 def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Sequence[str]) -> list[Result]:
     # A probe remembers every text, so each chunk has its own.
-    probe = Probe(Predictor(model), seeded_noise(FIRST_SEED, shape, model.device))
-    results = []
+    probe, results = _probe(model, shape), []
     for prompt, detector in zip(prompts, guard.detectors(prompts, [probe] * len(prompts)), strict=True):
         score = detector.findings(prompt)[0].score
         results.append(Result(prompt, score, detector.threshold, score > detector.threshold))

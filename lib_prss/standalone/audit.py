@@ -58,7 +58,7 @@ def _on_model(audit: Audit, args: Namespace) -> bool:
     from accelerate.utils import gather_object
     from torch.cuda import is_available
 
-    from ..audit.scoring import chunks, score_chunk
+    from ..audit.scoring import calibrate_first, chunks, score_chunk
     from .arguments import guard_from, model_from
 
     state, stop = PartialState(cpu=args.device == "cpu" or not (args.device or is_available())), Event()
@@ -72,7 +72,7 @@ def _on_model(audit: Audit, args: Namespace) -> bool:
     # A process stops between chunks, so that all of them reach the gathering.
     with _on_interrupt(stop.set):
         with state.main_process_first(), suppress(Cancelled):
-            score_chunk(guard, model, model.shape, [])  # the first calibrates, and the others read that
+            calibrate_first(guard, model, model.shape)  # the first calibrates, and the others read that
         with tqdm(total=sum(map(len, share)), desc=name, unit="prompt", disable=not state.is_main_process) as bar:
             for chunk in share:
                 if not stop.is_set():

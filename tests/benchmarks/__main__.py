@@ -4,6 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from tqdm import tqdm
+
 from lib_prss.bench.figures import markdown_table
 from tests.hosts.base import ON
 
@@ -15,7 +17,7 @@ ALONE = {"start-up": costs.start_up, "full-size": costs.full_size}
 
 
 def show(table):
-    headings, *lines = ([str(cell) for cell in row] for row in table)
+    headings, *lines = ([str(cell) for cell in row] for row in tqdm(table, unit="row", leave=False))
     print(markdown_table(headings, lines), flush=True)
 
 

@@ -55,6 +55,7 @@ def _on_the_page(host):
             test_page.prompt_box(page).fill(prompt := _prompt(True, long))
             times[name] = seconds(lambda: expect(test_page.check(page)).to_contain_text(prompt[-30:]))
         tab = Tab(page)
+        expect.set_options(timeout=1_200_000)
         for size, prompts in AUDITS.items():
             (path := host.data / f"{size}.txt").write_text("\n".join(prompts))
             tab.part("files", "button[aria-label=Clear]").evaluate_all("found => found.forEach(b => b.click())")

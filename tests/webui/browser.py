@@ -58,3 +58,5 @@ def open_tab(page, name, within="tabs"):
 def page(webui):
     with open_page(webui.address) as opened:
         yield opened
+    for path in webui.data.glob("outputs/**/*.png"):
+        path.unlink()

@@ -13,12 +13,13 @@ from modules import errors, shared
 
 from ...audit.export import export
 from ...audit.ranking import Audit
-from ...audit.request import OPTIONS, SIDES, check_size
+from ...audit.request import OPTIONS, check_size
 from ...errors import PrssError
 from ...options import CHOICES, Options
 from ..auditing import score_in_turns
 from . import audit_view as view
 from .audit_sources import read_sources, upload_folder
+from .size import size_sliders
 
 SECONDS_BETWEEN_UPDATES = 0.5
 INTRODUCTION = "Finds the prompts that the loaded checkpoint has memorized, without drawing any picture."
@@ -77,10 +78,7 @@ def _sources() -> list[Any]:
 
 def _settings() -> list[Any]:
     with gr.Row():
-        sides = [
-            gr.Slider(SIDES[0], SIDES[-1], 512, step=SIDES.step, label=side, elem_id=f"prss_audit_{side.lower()}")
-            for side in ("Width", "Height")
-        ]
+        sides = size_sliders("prss_audit")
     with gr.Accordion("Advanced", open=False):
         signal = gr.Radio(list(CHOICES["signal"]), value=Options.signal, label="Signal", info="masked is much slower.")
         false_alarms = gr.Number(

@@ -8,7 +8,6 @@ import gradio as gr
 from modules import shared
 
 from ...audit.inputs import read_pasted
-from ...audit.request import SIDES
 from ...calibration import OWN_PROMPTS
 from ...errors import Refused
 from ...model import latent_shape
@@ -17,6 +16,7 @@ from ...rewriters import Passage, RewriterError
 from ...rewriters.keys import save_key
 from .. import arguments, services, settings, standby
 from . import card, task
+from .size import size_sliders
 
 KEY_FORM, CALIBRATION_FORM = "prss_key_form", "prss_calibration_form"
 FROZEN = "Settings are frozen."
@@ -99,18 +99,7 @@ def _calibration_form() -> None:
         elem_id="prss_own_prompts",
     )
     with gr.Row():
-        size = [
-            gr.Slider(
-                SIDES[0],
-                SIDES[-1],
-                512,
-                step=SIDES.step,
-                label=side,
-                info="Of your images.",
-                elem_id=f"prss_{side.lower()}",
-            )
-            for side in ("Width", "Height")
-        ]
+        size = size_sliders("prss")
         choices = list(CHOICES["signal"])
         signal = gr.Dropdown(choices, value=Options.signal, label="Signal", info="The one that your jobs use.")
     with gr.Row():

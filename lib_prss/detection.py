@@ -20,6 +20,8 @@ CLAUSES_SCORED = 2
 SHORTEST_CLAUSE = 3
 BEYOND_DOUBT = 2
 SECOND_SEED = 0x5353_5250
+# A first step from this noise level up can clear a prompt, with a score under this share of the threshold.
+LOWEST_SIGMA, CLEARLY_SAFE = 7, 0.9
 
 
 def _weight(clause: str) -> float:
@@ -84,6 +86,15 @@ class Detector:
         # Where every first step is sharp, a high score means nothing, and only the likeness counts.
         second_score = likeness * self.threshold if self.always_sharp else float(self.score(gap))
         return Finding(found.text, found.score if likeness >= 1 else min(found.score, second_score), gap)
+
+    def settling_probe(self, prompt: str) -> Probe:
+        """Below the top noise level, ordinary prompts score higher and memorized ones alike. So only "safe" holds."""
+        probe = self.probe
+        if probe.lower_sigma:
+            findings = self.measure(views(probe.model, prompt, self.signal))
+            if any(found.score > CLEARLY_SAFE * self.threshold for found in findings):
+                return Probe(probe.predictor, probe.noise)
+        return probe
 
     def findings(self, prompt: str) -> list[Finding]:
         """One for each view of the prompt, the highest score first."""

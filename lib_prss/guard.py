@@ -44,23 +44,24 @@ class Guard:
     def proposer(self) -> Proposer:
         return Proposer(self.rewriter, self.options.candidates, self.replies, self.check_cancelled)
 
-    def detectors(self, prompts: Sequence[str], probes: Sequence[Probe]) -> list[Detector]:
-        """One for each prompt on its probe, with the first steps made in shared batches."""
-        signal, model = self.options.signal, probes[0].model
+    def detectors(self, prompts: Sequence[str], probes: Sequence[Probe], effect: NetworkEffect) -> list[Detector]:
+        """One for each prompt, on a probe that can settle it. The first steps are made in shared batches."""
+        signal, model, threshold = self.options.signal, probes[0].model, self.threshold(probes[0])
         pairs = list(zip(prompts, probes, strict=True))
-        questions = [(probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)]]
-        threshold, always_sharp = self.threshold(probes[0]), self.network_effect(probes[0]).sharpens
-        prefetch(questions)
-        return [Detector(probe, prompt, signal, threshold, always_sharp) for prompt, probe in pairs]
+        prefetch((probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)])
+        detectors = [Detector(probe, prompt, signal, threshold, effect.sharpens) for prompt, probe in pairs]
+        settling = list(map(Detector.settling_probe, detectors, prompts))
+        return detectors if settling == list(probes) else self.detectors(prompts, settling, effect)
 
     def open_cases(
         self, stage: str, dossiers: Sequence[Dossier], prompts: Sequence[str], probes: Sequence[Probe]
     ) -> None:
         """Judges each image's prompt under the probes' model, and picks an alternative for those flagged."""
-        detectors, network_trace = self.detectors(prompts, probes), self.network_effect(probes[0]).trace
+        effect = self.network_effect(probes[0])
+        detectors = self.detectors(prompts, probes, effect)
         for dossier, prompt, detector in zip(dossiers, prompts, detectors, strict=True):
             case = Case(stage, prompt, detector, self.options.method)
-            case.network_trace = network_trace
+            case.network_trace = effect.trace
             if case.flagged and self.options.on_risk == "protect" and not dossier.withheld_because:
                 case.waiting = self._candidates(case, dossier)
                 case.advance()

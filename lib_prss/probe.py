@@ -1,5 +1,6 @@
 """The first denoising step on one noise, asked about any text."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -14,9 +15,12 @@ def seeded_noise(seed: int, shape: Sequence[int], device: torch.device) -> Tenso
 
 
 class Probe:
-    def __init__(self, predictor: Predictor, noise: Tensor) -> None:
-        self.predictor, self.model, self.noise = predictor, predictor.model, noise
-        self.latent = noise.float() * self.model.sigma_max
+    """Thresholds hold at the model's top noise level. `lower_sigma` is where a sampler such as DDIM starts."""
+
+    def __init__(self, predictor: Predictor, noise: Tensor, lower_sigma: float | None = None) -> None:
+        self.predictor, self.model, self.noise, self.lower_sigma = predictor, predictor.model, noise, lower_sigma
+        self.sigma = lower_sigma or self.model.sigma_max
+        self.latent = noise.float() * (math.hypot(lower_sigma, 1) if lower_sigma else self.sigma)
         self.clean: dict[str, Tensor] = {}
 
     def learn(self, text: str, clean: Tensor) -> None:
@@ -33,10 +37,9 @@ class Probe:
 def prefetch(questions: Iterable[tuple[Probe, str]]) -> None:
     """Answers in shared batches what several probes of one model are about to be asked."""
     new = [(probe, text) for probe, text in dict.fromkeys(questions) if text not in probe.clean]
-    if not new:
-        return
-    predictor = new[0][0].predictor
-    conditions = predictor.encode([text for _, text in new])
-    answers = predictor.predict(conditions, [probe.latent for probe, _ in new], predictor.model.sigma_max)
-    for (probe, text), answer in zip(new, answers, strict=True):
-        probe.learn(text, answer)
+    for sigma in dict.fromkeys(probe.sigma for probe, _ in new):
+        probes, texts = zip(*((probe, text) for probe, text in new if probe.sigma == sigma), strict=True)
+        predictor = probes[0].predictor
+        answers = predictor.predict(predictor.encode(texts), [probe.latent for probe in probes], sigma)
+        for probe, text, answer in zip(probes, texts, answers, strict=True):
+            probe.learn(text, answer)

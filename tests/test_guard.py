@@ -10,11 +10,12 @@ from lib_prss.bench.testbed.captions import TAGS, describe
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.bench.trials import counting_rows
-from lib_prss.detection import views
+from lib_prss.detection import CLEARLY_SAFE, LOWEST_SIGMA, Detector, views
 from lib_prss.dossier import INTERRUPTED, MOST_ATTEMPTS
 from lib_prss.errors import Cancelled
 from lib_prss.guard import Guard
 from lib_prss.model import Predictor
+from lib_prss.networks import NetworkEffect
 from lib_prss.options import Options
 from lib_prss.probe import Probe, seeded_noise
 from lib_prss.standalone.runner import Batch, Sampling
@@ -42,6 +43,30 @@ def test_the_top_trigger_words_lie_in_the_planted_phrase(model, calibrations):
     tops = [set(check(model, guard, duplicate.caption).triggers[:2]) for duplicate in DUPLICATES]
     hits = [bool(top) and top <= set(d.title.lower().split()) for top, d in zip(tops, DUPLICATES, strict=True)]
     assert sum(hits) >= 0.9 * len(DUPLICATES)
+
+
+def test_a_lower_first_step_settles_only_what_is_clearly_safe(model, calibrations):
+    noise, sigma = seeded_noise(1, model.shape, model.device), float(model.sigmas[951])
+    predictor = Predictor(model)
+
+    def judged(prompts, **options):
+        probes = [Probe(predictor, noise, sigma) for _ in prompts]
+        detectors = Guard(Options(**options), calibrations).detectors(prompts, probes, NetworkEffect())
+        return [(d.probe.sigma, d.findings(prompt)[0].score) for d, prompt in zip(detectors, prompts, strict=True)]
+
+    (safe_at, score), (flagged_at, _) = judged([ORDINARY, MEMORIZED])
+    assert (safe_at, flagged_at) == (sigma, model.sigma_max)
+    assert judged([ORDINARY], threshold=1.05 * score)[0][0] == model.sigma_max
+
+
+def test_the_lowest_level_that_may_clear_a_prompt_hides_no_duplicate(model):
+    predictor = Predictor(model)
+    for seed, duplicate in enumerate(DUPLICATES):
+        probes = (Probe(predictor, seeded_noise(seed, model.shape, model.device), s) for s in (None, LOWEST_SIGMA))
+        top, lower = (
+            Detector(probe, duplicate.caption, "auto").measure([duplicate.caption])[0].score for probe in probes
+        )
+        assert lower > CLEARLY_SAFE * top
 
 
 def test_a_caption_amid_tags_is_found_where_m_misses_it(model, calibrations):

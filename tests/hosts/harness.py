@@ -72,7 +72,7 @@ def disarm():
         watch["hook"] = None
     if follower := watch.pop("follower", None):
         follower.remove()
-    return {key: watch.get(key) for key in ("rows", "faults", "previews", "first_step")}
+    return {key: watch.get(key) for key in ("rows", "calls", "faults", "previews", "first_step")}
 
 
 def configure(**settings):

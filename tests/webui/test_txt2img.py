@@ -122,13 +122,6 @@ def test_auto_re_anchors_an_unsafe_alternative_and_the_negative_prompt_still_act
     assert difference(result.images[0], by_hand(model, texts, lambda p, q, u, n: n + scale * (q - n))) > 20
 
 
-@pytest.mark.parametrize(("negative", "extra_rows"), [("", 0), ("blurry", 1)])
-def test_a_safe_prompt_costs_next_to_nothing(host, negative, extra_rows):
-    with host.watching() as seen:
-        assert host.generate(ORDINARY, negative_prompt=negative).verdicts == ["safe"]
-    assert seen["rows"] == 20 + extra_rows
-
-
 def test_off_by_default(host):
     for options in (None, {}, {"enabled": False}, False):
         result = host.generate(MEMORIZED, options)

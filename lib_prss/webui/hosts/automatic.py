@@ -1,5 +1,6 @@
 """The adapter for the AUTOMATIC1111 WebUI."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ from ..patching import emptied, swapped
 from . import hypertile
 from .call import Call
 from .model import WebUIModel, loaded_loras
+
+PLAIN_DENOISERS = ("CompVisDenoiser", "CompVisVDenoiser", "CompVisTimestepsDenoiser", "CompVisTimestepsVDenoiser")
 
 
 def _as_host_cond(conditions: Sequence[Condition], image_cond: Tensor) -> dict[str, Any]:
@@ -99,15 +102,26 @@ class AutomaticCall(Call):
         with hypertile.suspended():
             return self.denoiser.inner_model(self.params.x[rows], self.params.sigma[rows], cond=cond)
 
-    def plain_input(self, image: int) -> Tensor | None:
-        # Others, such as LCM's, rescale what the U-Net says.
-        is_plain = type(self.denoiser.inner_model).__name__ in ("CompVisDenoiser", "CompVisVDenoiser")
-        return self.params.x[self.rows[image][0]] if is_plain and not hypertile.is_on() else None
+    def latent(self, image: int) -> Tensor:
+        x = self.params.x[self.rows[image][0]]
+        return x * math.hypot(self.level, 1) if self.predicts_noise else x
+
+    @property
+    def is_plain(self) -> bool:
+        name = type(self.denoiser.inner_model).__name__
+        # LCM's reads any U-Net's answer as noise, and rescales it only at the last steps.
+        is_plain_lcm = name == "LCMCompVisDenoiser" and shared.sd_model.parameterization == "eps"
+        return (name in PLAIN_DENOISERS or is_plain_lcm) and not hypertile.is_on()
 
     @property
     def scale(self) -> float:
         return float(self.denoiser.sampler.sampler_extra_args["cond_scale"] * self.denoiser.cond_scale_miltiplier)
 
-    def unit(self, sigmas: Tensor) -> float:
-        # These samplers count timesteps and predict noise. The others count sigmas and predict the clean latent.
-        return float(sigmas[int(self.params.sigma[0])]) if isinstance(self.denoiser, CFGDenoiserTimesteps) else 1.0
+    @property
+    def predicts_noise(self) -> bool:
+        return isinstance(self.denoiser, CFGDenoiserTimesteps)
+
+    @property
+    def level(self) -> float:
+        # The samplers that predict noise count in timesteps.
+        return float(self.sigmas[round(super().level)]) if self.predicts_noise else super().level

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...model import Condition
+from ...probe import Probe
 from .model import as_condition
 
 
@@ -27,8 +28,8 @@ class Call(ABC):
     # The predictions, once `receive` has them.
     output: Tensor
 
-    def __init__(self, params: Any, parts_per_image: Sequence[int]) -> None:
-        self.params, self.denoiser, self.step = params, params.denoiser, params.denoiser.step
+    def __init__(self, params: Any, parts_per_image: Sequence[int], sigmas: Tensor) -> None:
+        self.params, self.denoiser, self.step, self.sigmas = params, params.denoiser, params.denoiser.step, sigmas
         ends = list(accumulate(parts_per_image, initial=0))
         self.rows = [range(start, stop) for start, stop in pairwise(ends)]
         self.negative_rows = range(ends[-1], ends[-1] + len(self.rows))
@@ -53,16 +54,32 @@ class Call(ABC):
         """More rows for this image at this step."""
 
     @abstractmethod
-    def plain_input(self, image: int) -> Tensor | None:
-        """The noisy latent, if the host predicts on it just as a probe would."""
+    def latent(self, image: int) -> Tensor:
+        """The image's noisy latent, as `clean + level * noise`."""
+
+    @property
+    @abstractmethod
+    def is_plain(self) -> bool:
+        """Whether the host predicts just as a probe would."""
 
     @property
     @abstractmethod
     def scale(self) -> float: ...
 
-    def unit(self, sigmas: Tensor) -> float:
-        """What scales a gap between predictions to one between clean latents."""
-        return 1.0
+    @property
+    def level(self) -> float:
+        return float(self.params.sigma[0])
+
+    @property
+    def predicts_noise(self) -> bool:
+        """Whether `output` holds the noise, and not the clean latent."""
+        return False
+
+    def as_clean(self, image: int, prediction: Tensor) -> Tensor:
+        return self.latent(image) - self.level * prediction if self.predicts_noise else prediction
+
+    def as_output(self, image: int, clean: Tensor) -> Tensor:
+        return (self.latent(image) - clean) / self.level if self.predicts_noise else clean
 
     def condition(self, row: int) -> Condition:
         if row in self.negative_rows:
@@ -100,12 +117,12 @@ class Call(ABC):
         """The image's rows that hold one condition's prediction."""
         return self.rows[image]
 
-    def is_at(self, image: int, latent: Tensor, sigma: float) -> bool:
-        """Whether this call denoises that latent at that level, as txt2img's first does under most samplers."""
-        x, level = self.plain_input(image), float(self.params.sigma[0])
-        if x is None or x.shape != latent.shape or abs(level / sigma - 1) > 1e-3:
+    def is_at(self, image: int, probe: Probe) -> bool:
+        """Whether this call denoises the probe's latent at its level, as txt2img's first can."""
+        x = self.latent(image)
+        if not self.is_plain or x.shape != probe.latent.shape or abs(self.level / probe.sigma - 1) > 1e-3:
             return False
-        return torch.allclose(x.float(), latent, rtol=5e-3)
+        return torch.allclose(x.float(), probe.latent, rtol=5e-3)
 
     def guided(self, returned: Tensor, image: int) -> Tensor:
         """What the denoiser returns for an image, in the terms of `output`."""

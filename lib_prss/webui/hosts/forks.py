@@ -175,11 +175,14 @@ class ForkCall(Call):
         sigma = self.sigma.expand(len(self.x))[rows]
         return self.sampling.calc_cond_uncond_batch(self.network, [part], None, self.x[rows], sigma, self.options)[0]
 
-    def plain_input(self, image: int) -> Tensor | None:
+    def latent(self, image: int) -> Tensor:
+        return self.x[image]
+
+    @property
+    def is_plain(self) -> bool:
         unet = shared.sd_model.forge_objects.unet
         patches = [value for name, value in self.options.items() if name not in GUIDANCE_OPTIONS]
-        is_patched = any(patches) or unet.controlnet_linked_list or unet.extra_concat_condition is not None
-        return None if is_patched else self.x[image]
+        return not (any(patches) or unet.controlnet_linked_list or unet.extra_concat_condition is not None)
 
     @property
     def scale(self) -> float:

@@ -13,6 +13,7 @@ import torch
 from modules import devices, extra_networks, processing, prompt_parser, shared
 from torch import Tensor
 
+from ...detection import CLAUSES_SCORED
 from ...errors import Refused
 from ...model import Condition
 
@@ -77,7 +78,9 @@ class WebUIModel(ABC):
         model = shared.sd_model
         _refuse_unknown_family(model)
         self.size, self.steps, self.checkpoint = size, steps, model.sd_checkpoint_info
-        self.device, self.batch_rows = devices.device, p.batch_size * (2 if shared.opts.batch_cond_uncond else 1)
+        self.device = devices.device
+        # As many rows as the host runs at once, or a safe prompt's: the empty prompt and its clauses.
+        self.batch_rows = max(2 * p.batch_size, 1 + CLAUSES_SCORED) if shared.opts.batch_cond_uncond else p.batch_size
         self.sigmas = self._read_sigmas(model).float().cpu()
         self.sigma_max = float(self.sigmas[-1])
         self.names = frozenset(name.lower() for name in self._read_embeddings(model))

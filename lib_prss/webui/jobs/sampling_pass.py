@@ -73,7 +73,7 @@ class SamplingPass:
             elif not self.stages:
                 if not may_take_no_step:
                     raise Refused(UNKNOWN_SAMPLER)
-                self._stage().open(self.guard, self.noises, None)
+                self._stage().open(self.noises, None)
             return latents
 
         with (
@@ -91,7 +91,7 @@ class SamplingPass:
     def _stage(self) -> Stage:
         name = self.names[shared.sd_model.sd_checkpoint_info != self.first_checkpoint]
         if name not in self.stages:
-            self.stages[name] = Stage(name, self.p, self.sampler.sampler_extra_args["cond"], self.dossiers)
+            self.stages[name] = Stage(name, self.p, self.sampler.sampler_extra_args["cond"], self.guard, self.dossiers)
             if name != self.names[0] and not self.stages[name].model.survives_refiner:
                 self.retriable.clear()
         return self.stages[name]
@@ -102,7 +102,7 @@ class SamplingPass:
         self.judged = False
         try:
             stage = self._stage()
-            self.call = adapter().call(params, stage.parts_per_image)
+            self.call = adapter().call(params, stage.parts_per_image, stage.model.sigmas)
             stage.swap_prompts(self.call)
         except Exception as error:
             self.failure = error
@@ -113,7 +113,7 @@ class SamplingPass:
                 return
             stage = self._stage()
             if not stage.cases:
-                stage.open(self.guard, self.noises, self.call)
+                stage.open(self.noises, self.call)
                 stage.redo(self.call)
             self.judged = True
         except Exception as error:

@@ -9,6 +9,7 @@ from modules import extra_networks
 from torch import Tensor
 
 from ...case import Case
+from ...detection import LOWEST_SIGMA, views
 from ...dossier import Dossier
 from ...errors import Refused
 from ...guard import Guard
@@ -30,8 +31,8 @@ def batch_prompts(p: Any) -> list[str]:
 
 
 class Stage:
-    def __init__(self, name: str, p: Any, cond: Any, dossiers: Sequence[Dossier]) -> None:
-        self.name, self.dossiers, self.prompts = name, dossiers, batch_prompts(p)
+    def __init__(self, name: str, p: Any, cond: Any, guard: Guard, dossiers: Sequence[Dossier]) -> None:
+        self.name, self.guard, self.dossiers, self.prompts = name, guard, dossiers, batch_prompts(p)
         last_step = cond.batch[0][0].schedules[-1].end_at_step
         steps = (p.firstpass_steps, last_step) if p.is_hr_pass else (last_step, None)
         # Probes stay at the first pass's size, where memorized pictures form.
@@ -42,6 +43,7 @@ class Stage:
         self.parts_per_image = [len(parts) for parts in cond.batch]
         self.cases: list[Case] = []
         self._adopt(cond)
+        self._encode_ahead()
 
     def _adopt(self, cond: Any) -> None:
         """Takes the host's conditions for the user's texts: those are what must be judged, and they cost nothing."""
@@ -54,25 +56,42 @@ class Stage:
                 if text:
                     self.encoder.encoded[text] = as_condition(entry.cond)
 
-    def open(self, guard: Guard, noises: Tensor, call: Call | None) -> None:
-        # Where memory is short, the host moves the U-Net out to encode a text. A safe prompt should need none.
+    def _encode_ahead(self) -> None:
+        """Before the U-Net's first call: where memory is short, the host would move it out to encode a text."""
         key = (self.model.identity, self.model.networks, self.model.size, "")
-        self.prober.encoded[""] = guard.memory.recall(key, lambda: self.model.encode([""])[0])
-        probes = [Probe(self.prober, noise) for noise in noises]
-        for image, (probe, dossier) in enumerate(zip(probes, self.dossiers, strict=True)):
-            for earlier in dossier.cases.values():
-                if (earlier.probe.model.identity, earlier.probe.model.networks) == (
-                    self.model.identity,
-                    self.model.networks,
-                ):
-                    probe.clean = earlier.probe.clean
-            if call and call.is_at(image, probe.latent, self.model.sigma_max):
-                texts = ["", *(part.text_at(0) for part in self.model.parts(self.prompts[image]))]
-                for text, condition in zip(texts, self.prober.encode(texts), strict=True):
-                    if (answer := call.answer(image, condition)) is not None:
-                        probe.learn(text, answer.float())
-        guard.open_cases(self.name, self.dossiers, self.prompts, probes)
+        self.prober.encoded[""] = self.guard.memory.recall(key, lambda: self.model.encode([""])[0])
+        for image, prompt in enumerate(self.prompts):
+            if not self._earlier_probe(image):
+                self.prober.encode(views(self.model, prompt, self.guard.options.signal))
+
+    def _earlier_probe(self, image: int) -> Probe | None:
+        probes = (case.probe for case in self.dossiers[image].cases.values())
+        weights = self.model.identity, self.model.networks
+        return next((probe for probe in probes if (probe.model.identity, probe.model.networks) == weights), None)
+
+    def open(self, noises: Tensor, call: Call | None) -> None:
+        probes = [self._probe(image, noise, call) for image, noise in enumerate(noises)]
+        self.guard.open_cases(self.name, self.dossiers, self.prompts, probes)
         self.cases = [dossier.cases[self.name] for dossier in self.dossiers]
+
+    def _probe(self, image: int, noise: Tensor, call: Call | None) -> Probe:
+        """One that starts with what an earlier stage, or else the host's own call, has predicted."""
+        if earlier := self._earlier_probe(image):
+            probe = Probe(self.prober, noise, earlier.lower_sigma)
+            probe.clean = earlier.clean
+            return probe
+        top = Probe(self.prober, noise)
+        if call is None:
+            return top
+        may_start_lower = self.guard.options.signal == "auto" and call.level >= LOWEST_SIGMA
+        usable = [top, Probe(self.prober, noise, call.level)] if may_start_lower else [top]
+        if not (shared := next((probe for probe in usable if call.is_at(image, probe)), None)):
+            return top
+        texts = ["", *(part.text_at(0) for part in self.model.parts(self.prompts[image]))]
+        for text, condition in zip(texts, self.prober.encode(texts), strict=True):
+            if (answer := call.answer(image, condition)) is not None:
+                shared.learn(text, call.as_clean(image, answer.float()))
+        return shared
 
     def _alternatives(self, step: int) -> dict[int, tuple[list[str], list[Condition]]]:
         chosen = {}
@@ -93,8 +112,9 @@ class Stage:
             case = self.cases[image]
             call.replace(image, conditions)
             was_probed = case.choice and not case.choice.embeddings
-            if was_probed and call.is_at(image, case.probe.latent, self.model.sigma_max):
-                call.overwrite(image, torch.stack([case.probe.clean[text] for text in texts]))
+            if was_probed and call.is_at(image, case.probe):
+                clean = torch.stack([case.probe.clean[text] for text in texts])
+                call.overwrite(image, call.as_output(image, clean))
             else:
                 call.overwrite(image, call.predict(image, [call.condition(row) for row in call.rows[image]]))
 
@@ -115,7 +135,7 @@ class Stage:
             p=lambda: compose_parts(call.predict(image, [call.replaced[row] for row in rows])),
             u=partial(self._unconditional, call, image),
             scale=call.scale,
-            unit=call.unit(self.model.sigmas),
+            unit=call.level if call.predicts_noise else 1,
         )
 
     def _unconditional(self, call: Call, image: int) -> Tensor:

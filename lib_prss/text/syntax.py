@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from enum import Enum, auto
+from functools import lru_cache
 
 # `\w` leaves out the vowel signs of scripts such as Devanagari and Thai.
 _LETTER = r"\w" + "".join(sign for sign in map(chr, range(0x300, 0x1100)) if unicodedata.category(sign)[0] == "M")
@@ -42,6 +43,11 @@ class Piece:
         return self.kind is Kind.DIVIDER or self.text in ",;.!?\uff0c\u3002\u3001" or "\n" in self.text
 
 
+@lru_cache(maxsize=4096)  # search parses a long prompt again for each candidate
+def _piece(text: str, group: str) -> Piece:
+    return Piece(text, Kind.SYNTAX if group == "name" else Kind[group.upper()])
+
+
 def as_plain_words(text: str) -> str:
     """A rewriter's text with everything removed that could act as syntax."""
     text = re.sub(r"\b(AND|BREAK)\b", lambda keyword: keyword[0].lower(), _UNSAFE.sub(" ", text))
@@ -58,15 +64,13 @@ class Prompt:
     def __init__(self, text: str, names: Collection[str] = ()) -> None:
         self.text, self.names = text, names
         self.pieces: list[Piece] = []
-        depth = 0
-        present = sorted((name for name in names if name in text.lower()), key=len, reverse=True)
+        depth, lowered = 0, text.lower()
+        present = sorted((name for name in names if name in lowered), key=len, reverse=True)
         named = rf"(?P<name> (?<!\w)(?i:{'|'.join(map(re.escape, present))})(?!\w) ) |" if present else ""
         for match in re.finditer(named + _PIECE, text, re.VERBOSE | re.DOTALL):
-            piece, kind = match[0], Kind.SYNTAX if match.lastgroup == "name" else Kind[str(match.lastgroup).upper()]
+            piece = match[0]
             depth = max(0, depth + (piece == "[") - (piece == "]"))
-            if piece == ":" and depth:
-                kind = Kind.DIVIDER
-            self.pieces.append(Piece(piece, kind))
+            self.pieces.append(_piece(piece, "divider" if piece == ":" and depth else str(match.lastgroup)))
         self.whole = range(len(self.pieces))
 
     @property

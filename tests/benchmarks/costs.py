@@ -1,12 +1,13 @@
 """What PRSS adds to a job, against no extension and against the authors' schedule. Each function yields table rows."""
 
+from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median
 
-from lib_prss.bench.testbed.captions import TAGS, describe, ordinary_prompts
+from lib_prss.bench.testbed.captions import describe, ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from tests.chat_server import ChatServer
 from tests.hosts.base import ON
-from tests.prompts import ORDINARY
+from tests.prompts import LONG, ORDINARY, TAGGED
 
 from .rig import FULL_SIZE, generate, paired_ratio, peak_memory, rows, seconds
 
@@ -15,7 +16,9 @@ NEGATIVE = {"negative_prompt": "blurry, low quality"}
 SAFE_JOBS = {
     "One clause": ("", {}),
     "One clause, negative prompt": ("", NEGATIVE),
-    "Long and tagged, negative prompt": (f", {', '.join(TAGS)}", NEGATIVE),
+    "22 tags, negative prompt": (TAGGED.removeprefix(ORDINARY), NEGATIVE),
+    "22 tags and a second clause, over 75 tokens, negative prompt": (LONG.removeprefix(ORDINARY), NEGATIVE),
+    "Two clauses, negative prompt": (LONG.removeprefix(TAGGED), NEGATIVE),
 }
 DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(40, seed=8)]
 
@@ -120,22 +123,24 @@ def start_up(rig):
 
 
 def full_size(rig):
-    """Each guarded job stands between two without the extension. Random weights need no calibration."""
-    yield "Safe prompt, SD 1.5 at 256x256", "Extra rows", "Time against no extension", "Peak memory"
-    with rig.start(True, FULL_SIZE) as ours, rig.start(False, FULL_SIZE) as bare:
+    """Random weights need no calibration. A job takes minutes, so its twin runs beside it, under the same drift."""
+    yield "Safe prompt, SD 1.5", "Extra rows", "Time against no extension", "Least", "Most", "Peak memory"
+    with rig.start(True, FULL_SIZE) as ours, rig.start(False, FULL_SIZE) as bare, ThreadPoolExecutor() as pool:
 
-        def measure(host, prompt, options, job):
-            with host.watching() as seen, peak_memory(host) as peak:
-                spent = seconds(lambda: generate(host, prompt, options, width=256, height=256, **job))
-            return seen["rows"], spent, peak[0]
+        def pair(prompt, side, **job):
+            def measure(host, options):
+                with host.watching() as seen, peak_memory(host) as peak:
+                    spent = seconds(lambda: generate(host, prompt, options, width=side, height=side, **job))
+                return seen["rows"], spent, peak[0]
 
-        for host in (ours, bare):
-            host.post("/instruments/randomise", {})
-            generate(host, "warm-up", steps=1, width=256, height=256)
-        before = measure(bare, ORDINARY, None, NEGATIVE)
+            guarded, plain = pool.map(measure, (ours, bare), ({**ON, "threshold": 1e6}, None))
+            return guarded[0] - plain[0], guarded[1] / plain[1], guarded[2] / plain[2]
+
+        list(pool.map(lambda host: host.post("/instruments/randomise", {}), (ours, bare)))
+        pair("warm-up", 256, steps=1)
         for name, (tags, job) in SAFE_JOBS.items():
-            prompt = ORDINARY + tags
-            count, spent, peak = measure(ours, prompt, {**ON, "threshold": 1e6}, job)
-            after = measure(bare, prompt, None, job)
-            yield name, count - after[0], f"{2 * spent / (before[1] + after[1]):.2f}x", f"{peak / after[2]:.2f}x"
-            before = after
+            pairs = [pair(text + tags, 256, seed=seed, **job) for seed, text in enumerate(DESCRIPTIONS[:3])]
+            counts, times, peaks = zip(*pairs, strict=True)
+            yield name, max(counts), *(f"{pick(times):.3f}x" for pick in (median, min, max)), f"{max(peaks):.2f}x"
+        count, _, peak = pair(LONG, 512, steps=1, **NEGATIVE)
+        yield "Over 75 tokens, one step at 512x512", count, "", "", "", f"{peak:.2f}x"

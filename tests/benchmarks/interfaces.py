@@ -15,11 +15,11 @@ from lib_prss.calibration import PROMPTS
 from lib_prss.text.syntax import words_of
 from tests.hosts.base import ON
 from tests.prompts import ORDINARY
-from tests.webui import test_page
+from tests.webui import controls
 from tests.webui.browser import open_page
 from tests.webui.test_audit import Tab
 
-from .rig import generate, seconds
+from .rig import ONE_THREAD, generate, seconds
 
 WORDS = sorted({word for prompt in PROMPTS for word in words_of(prompt)})
 AUDITS = {size: [text for text, _ in ordinary_prompts(size, seed=size)] for size in (100, 10_000)}
@@ -45,15 +45,15 @@ JOBS = {
 def _on_the_page(host):
     times = {}
     with open_page(host.address) as page:
-        test_page.prepare(page, ORDINARY)
-        test_page.set_number(page, "txt2img_steps", 20)
+        controls.prepare(page, ORDINARY)
+        controls.set_number(page, "txt2img_steps", 20)
         for name, (prompt, batch) in JOBS.items():
-            test_page.prompt_box(page).fill(prompt())
-            test_page.set_number(page, "txt2img_batch_size", batch)
-            times[name] = seconds(partial(test_page.generate, page))
+            controls.prompt_box(page).fill(prompt())
+            controls.set_number(page, "txt2img_batch_size", batch)
+            times[name] = seconds(partial(controls.generate, page))
         for name, long in {"Check prompt, 10 tokens": False, "Check prompt, 750 tokens": True}.items():
-            test_page.prompt_box(page).fill(prompt := _prompt(True, long))
-            times[name] = seconds(lambda: expect(test_page.check(page)).to_contain_text(prompt[-30:]))
+            controls.prompt_box(page).fill(prompt := _prompt(True, long))
+            times[name] = seconds(lambda: expect(controls.check(page)).to_contain_text(prompt[-30:]))
         tab = Tab(page)
         expect.set_options(timeout=1_200_000)
         for size, prompts in AUDITS.items():
@@ -66,7 +66,7 @@ def _on_the_page(host):
 
 def _command(host, *arguments):
     command = [sys.executable, "-m", "lib_prss", *arguments, "--model", "testbed"]
-    environment = {**os.environ, "XDG_CACHE_HOME": str(host.data / "cache")}
+    environment = {**os.environ, **ONE_THREAD, "XDG_CACHE_HOME": str(host.data / "cache")}
     done = subprocess.run([*command, "--out", host.data / "cli"], env=environment, capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stderr
 

@@ -13,6 +13,7 @@ from lib_prss.bench.testbed import WEIGHTS
 from tests.hosts.real import REPOSITORY, Installation
 
 FULL_SIZE = "full-size.safetensors"
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def seconds(action):
@@ -73,4 +74,4 @@ class Rig(Installation):
 
     def start(self, with_prss, checkpoint="testbed.safetensors", flags=()):
         self.settings |= {"disabled_extensions": [] if with_prss else ["prss"], "sd_model_checkpoint": checkpoint}
-        return self.launch(*flags)
+        return self.launch(*flags, environment=ONE_THREAD)

@@ -20,8 +20,6 @@ CLAUSES_SCORED = 2
 SHORTEST_CLAUSE = 3
 BEYOND_DOUBT = 2
 SECOND_SEED = 0x5353_5250
-# A first step from this noise level up can clear a prompt, with a score under this share of the threshold.
-LOWEST_SIGMA, CLEARLY_SAFE = 7, 0.9
 
 
 def _weight(clause: str) -> float:
@@ -88,13 +86,14 @@ class Detector:
         return Finding(found.text, found.score if likeness >= 1 else min(found.score, second_score), gap)
 
     def settling_probe(self, prompt: str) -> Probe:
-        """Below the top noise level, ordinary prompts score higher and memorized ones alike. So only "safe" holds."""
+        """This probe, or a new one at the top noise level if a lower one leaves any doubt that the prompt is safe."""
         probe = self.probe
-        if probe.lower_sigma:
-            findings = self.measure(views(probe.model, prompt, self.signal))
-            if any(found.score > CLEARLY_SAFE * self.threshold for found in findings):
-                return Probe(probe.predictor, probe.noise)
-        return probe
+        if not probe.lower_sigma:
+            return probe
+        # A gap in predicted noise counts for less at a lower level, so the bar falls with it.
+        bar = self.threshold * probe.sigma / probe.model.sigma_max
+        is_clear = all(found.score <= bar for found in self.measure(views(probe.model, prompt, self.signal)))
+        return probe if is_clear else Probe(probe.predictor, probe.noise)
 
     def findings(self, prompt: str) -> list[Finding]:
         """One for each view of the prompt, the highest score first."""

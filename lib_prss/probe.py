@@ -20,6 +20,7 @@ class Probe:
     def __init__(self, predictor: Predictor, noise: Tensor, lower_sigma: float | None = None) -> None:
         self.predictor, self.model, self.noise, self.lower_sigma = predictor, predictor.model, noise, lower_sigma
         self.sigma = lower_sigma or self.model.sigma_max
+        # Those samplers give the U-Net the noise as it is. The others scale it by sigma, and then down again.
         self.latent = noise.float() * (math.hypot(lower_sigma, 1) if lower_sigma else self.sigma)
         self.clean: dict[str, Tensor] = {}
 

@@ -10,7 +10,7 @@ from lib_prss.bench.testbed.captions import TAGS, describe
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.bench.trials import counting_rows
-from lib_prss.detection import CLEARLY_SAFE, LOWEST_SIGMA, Detector, views
+from lib_prss.detection import Detector, views
 from lib_prss.dossier import INTERRUPTED, MOST_ATTEMPTS
 from lib_prss.errors import Cancelled
 from lib_prss.guard import Guard
@@ -20,7 +20,7 @@ from lib_prss.options import Options
 from lib_prss.probe import Probe, seeded_noise
 from lib_prss.standalone.runner import Batch, Sampling
 
-from .prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
+from .prompts import CLEARLY_SAFE, MEMORIZED, ORDINARY, STUBBORN, WHOLE
 
 
 @dataclass(frozen=True)
@@ -54,19 +54,18 @@ def test_a_lower_first_step_settles_only_what_is_clearly_safe(model, calibration
         detectors = Guard(Options(**options), calibrations).detectors(prompts, probes, NetworkEffect())
         return [(d.probe.sigma, d.findings(prompt)[0].score) for d, prompt in zip(detectors, prompts, strict=True)]
 
-    (safe_at, score), (flagged_at, _) = judged([ORDINARY, MEMORIZED])
+    (safe_at, score), (flagged_at, _) = judged([CLEARLY_SAFE, MEMORIZED])
     assert (safe_at, flagged_at) == (sigma, model.sigma_max)
-    assert judged([ORDINARY], threshold=1.05 * score)[0][0] == model.sigma_max
+    assert judged([CLEARLY_SAFE], threshold=1.25 * score)[0][0] == model.sigma_max
 
 
-def test_the_lowest_level_that_may_clear_a_prompt_hides_no_duplicate(model):
-    predictor = Predictor(model)
+def test_a_lower_first_step_clears_no_duplicate_that_the_top_would_just_flag(model):
+    predictor, sigma = Predictor(model), float(model.sigmas[951])
     for seed, duplicate in enumerate(DUPLICATES):
-        probes = (Probe(predictor, seeded_noise(seed, model.shape, model.device), s) for s in (None, LOWEST_SIGMA))
-        top, lower = (
-            Detector(probe, duplicate.caption, "auto").measure([duplicate.caption])[0].score for probe in probes
-        )
-        assert lower > CLEARLY_SAFE * top
+        noise = seeded_noise(seed, model.shape, model.device)
+        (found,) = Detector(Probe(predictor, noise), duplicate.caption, "auto").measure([duplicate.caption])
+        lower = Detector(Probe(predictor, noise, sigma), duplicate.caption, "auto", 0.999 * found.score)
+        assert lower.settling_probe(duplicate.caption).sigma == model.sigma_max
 
 
 def test_a_caption_amid_tags_is_found_where_m_misses_it(model, calibrations):

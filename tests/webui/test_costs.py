@@ -6,7 +6,7 @@ from lib_prss.detection import Detector
 from lib_prss.model import Predictor
 from lib_prss.probe import Probe, seeded_noise
 from tests.hosts.base import ON
-from tests.prompts import LONG, MEMORIZED, ORDINARY, TAGGED
+from tests.prompts import CLEARLY_SAFE, LONG, MEMORIZED, ORDINARY, TAGGED
 
 from .checks import skip_unless_offered
 
@@ -36,7 +36,7 @@ def test_every_kind_of_sampler_lends_its_first_step(webui, sampler):
     job = {"sampler_name": sampler, "scheduler": "Automatic", "steps": 20}
     if sampler == "LCM":  # the host's is made for eps models
         job |= {"options": {**ON, "threshold": 1e6}, "settings": {"sd_model_checkpoint": "eps.safetensors"}}
-    assert [extra_work(webui, ORDINARY, negative_prompt=n, **job)[0] for n in ("", "blurry")] == [0, 1]
+    assert [extra_work(webui, CLEARLY_SAFE, negative_prompt=n, **job)[0] for n in ("", "blurry")] == [0, 1]
 
 
 @pytest.mark.parametrize("negative", ["", "blurry"])
@@ -44,8 +44,9 @@ def test_every_kind_of_sampler_lends_its_first_step(webui, sampler):
 def test_a_lent_step_scores_as_a_direct_computation_does(webui, model, sampler, timestep, negative):
     skip_unless_offered(webui, sampler)
     probe = Probe(Predictor(model), seeded_noise(1, model.shape, model.device), float(model.sigmas[timestep]))
-    (report,) = webui.generate(ORDINARY, sampler_name=sampler, steps=20, negative_prompt=negative).reports
-    assert report["score"] == pytest.approx(Detector(probe, ORDINARY, "auto").findings(ORDINARY)[0].score, rel=1e-2)
+    (report,) = webui.generate(CLEARLY_SAFE, sampler_name=sampler, steps=20, negative_prompt=negative).reports
+    (direct,) = Detector(probe, CLEARLY_SAFE, "auto").measure([CLEARLY_SAFE])
+    assert report["score"] == pytest.approx(direct.score, rel=1e-2)
 
 
 def test_a_flagged_prompt_has_one_score_under_every_sampler(webui):
@@ -55,6 +56,14 @@ def test_a_flagged_prompt_has_one_score_under_every_sampler(webui):
 
 def test_a_start_far_down_the_schedule_clears_nothing(webui):
     assert extra_work(webui, ORDINARY, {**ON, "threshold": 1e6}, sampler_name="DDIM", steps=4) == (2, 1)
+
+
+def test_a_zero_snr_schedule_is_judged_at_its_top(webui):
+    """DDIM starts at a hundredth of that level, where an eps model's scores are as much smaller."""
+    if webui.kind != "a1111":
+        pytest.skip("the forks choose their schedules in ways of their own")
+    settings = {"sd_model_checkpoint": "eps.safetensors", "sd_noise_schedule": "Zero Terminal SNR"}
+    assert extra_work(webui, ORDINARY, {**ON, "threshold": 1e6}, settings=settings, **STARTS_LOWER) == (2, 1)
 
 
 def test_no_text_is_encoded_once_the_unet_has_run(stand_in, monkeypatch):

@@ -104,7 +104,7 @@ class AutomaticCall(Call):
 
     def latent(self, image: int) -> Tensor:
         x = self.params.x[self.rows[image][0]]
-        return x * math.hypot(self.level, 1) if self.predicts_noise else x
+        return x * math.hypot(self.level, 1) if self.output_is_noise else x
 
     @property
     def is_plain(self) -> bool:
@@ -118,10 +118,10 @@ class AutomaticCall(Call):
         return float(self.denoiser.sampler.sampler_extra_args["cond_scale"] * self.denoiser.cond_scale_miltiplier)
 
     @property
-    def predicts_noise(self) -> bool:
+    def output_is_noise(self) -> bool:
         return isinstance(self.denoiser, CFGDenoiserTimesteps)
 
     @property
     def level(self) -> float:
         # The samplers that predict noise count in timesteps.
-        return float(self.sigmas[round(super().level)]) if self.predicts_noise else super().level
+        return float(self.sigmas[round(super().level)]) if self.output_is_noise else super().level

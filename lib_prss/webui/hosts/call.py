@@ -71,15 +71,15 @@ class Call(ABC):
         return float(self.params.sigma[0])
 
     @property
-    def predicts_noise(self) -> bool:
-        """Whether `output` holds the noise, and not the clean latent."""
+    def output_is_noise(self) -> bool:
+        """Whether `output` holds the noise and not the clean latent. That goes by the sampler, not the checkpoint."""
         return False
 
     def as_clean(self, image: int, prediction: Tensor) -> Tensor:
-        return self.latent(image) - self.level * prediction if self.predicts_noise else prediction
+        return self.latent(image) - self.level * prediction if self.output_is_noise else prediction
 
     def as_output(self, image: int, clean: Tensor) -> Tensor:
-        return (self.latent(image) - clean) / self.level if self.predicts_noise else clean
+        return (self.latent(image) - clean) / self.level if self.output_is_noise else clean
 
     def condition(self, row: int) -> Condition:
         if row in self.negative_rows:

@@ -9,7 +9,7 @@ from modules import extra_networks
 from torch import Tensor
 
 from ...case import Case
-from ...detection import LOWEST_SIGMA, views
+from ...detection import views
 from ...dossier import Dossier
 from ...errors import Refused
 from ...guard import Guard
@@ -19,6 +19,9 @@ from ...probe import Probe
 from ..hosts import adapter
 from ..hosts.call import Call
 from ..hosts.model import as_condition
+
+# A first step under this share of the top noise level would seldom clear a prompt.
+LOWEST_START = 2 / 3
 
 
 def batch_prompts(p: Any) -> list[str]:
@@ -60,9 +63,14 @@ class Stage:
         """Before the U-Net's first call: where memory is short, the host would move it out to encode a text."""
         key = (self.model.identity, self.model.networks, self.model.size, "")
         self.prober.encoded[""] = self.guard.memory.recall(key, lambda: self.model.encode([""])[0])
-        for image, prompt in enumerate(self.prompts):
-            if not self._earlier_probe(image):
-                self.prober.encode(views(self.model, prompt, self.guard.options.signal))
+        # A later stage has no text to score, unless its prompt or its weights are new.
+        asked = (
+            text
+            for image, prompt in enumerate(self.prompts)
+            for text in views(self.model, prompt, self.guard.options.signal)
+            if not (earlier := self._earlier_probe(image)) or text not in earlier.clean
+        )
+        self.prober.encode(list(asked))
 
     def _earlier_probe(self, image: int) -> Probe | None:
         probes = (case.probe for case in self.dossiers[image].cases.values())
@@ -83,7 +91,7 @@ class Stage:
         top = Probe(self.prober, noise)
         if call is None:
             return top
-        may_start_lower = self.guard.options.signal == "auto" and call.level >= LOWEST_SIGMA
+        may_start_lower = self.guard.options.signal == "auto" and LOWEST_START <= call.level / top.sigma < 1
         usable = [top, Probe(self.prober, noise, call.level)] if may_start_lower else [top]
         if not (shared := next((probe for probe in usable if call.is_at(image, probe)), None)):
             return top
@@ -91,7 +99,7 @@ class Stage:
         for text, condition in zip(texts, self.prober.encode(texts), strict=True):
             if (answer := call.answer(image, condition)) is not None:
                 shared.learn(text, call.as_clean(image, answer.float()))
-        return shared
+        return shared if shared.clean else top
 
     def _alternatives(self, step: int) -> dict[int, tuple[list[str], list[Condition]]]:
         chosen = {}
@@ -135,7 +143,7 @@ class Stage:
             p=lambda: compose_parts(call.predict(image, [call.replaced[row] for row in rows])),
             u=partial(self._unconditional, call, image),
             scale=call.scale,
-            unit=call.level if call.predicts_noise else 1,
+            unit=call.level if call.output_is_noise else 1,
         )
 
     def _unconditional(self, call: Call, image: int) -> Tensor:

@@ -22,8 +22,7 @@ class Case:
         self.traces = [found.gap for found in findings if found.score > self.threshold]
         self.flagged = bool(self.traces)
         self.magnitude = float(magnitude(self.probe.gaps(self.probe.model.readings(prompt))[0], self.probe.sigma))
-        # The picture that a LoRA draws whatever the prompt, if there is one.
-        self.network_trace: Tensor | None = None
+        self.network_trace = detector.effect.trace
         self.triggers: tuple[str, ...] = ()
         self.trials: list[Trial] = []
         self.choice: Candidate | None = None

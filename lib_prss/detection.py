@@ -49,13 +49,24 @@ class Finding:
     gap: Tensor
 
 
+@dataclass(frozen=True, eq=False)
+class NetworkEffect:
+    # The picture that an overfitted LoRA draws whatever the prompt.
+    trace: Tensor | None = None
+    # A few-step LoRA, such as LCM's, makes every first step sharp, with another picture on each noise.
+    sharpens: bool = False
+
+
+NO_EFFECT = NetworkEffect()
+
+
 class Detector:
     """Scores an image's prompt, and then any alternative to it, on that image's noise."""
 
     def __init__(
-        self, probe: Probe, prompt: str, signal: str, threshold: float = math.inf, always_sharp: bool = False
+        self, probe: Probe, prompt: str, signal: str, threshold: float = math.inf, effect: NetworkEffect = NO_EFFECT
     ) -> None:
-        self.probe, self.signal, self.threshold, self.always_sharp = probe, signal, threshold, always_sharp
+        self.probe, self.signal, self.threshold, self.effect = probe, signal, threshold, effect
         self.score = make_signal(signal, probe, probe.model.readings(prompt)[0])
 
     def _gaps(self, probe: Probe, texts: list[str]) -> list[Tensor]:
@@ -70,7 +81,7 @@ class Detector:
         """As `measure`, but `auto` asks a second noise about a score that is only just over the threshold."""
         if self.signal != "auto":
             return self.measure(texts)
-        certain = math.inf if self.always_sharp else BEYOND_DOUBT * self.threshold
+        certain = math.inf if self.effect.sharpens else BEYOND_DOUBT * self.threshold
         return [self._second_look(f) if self.threshold < f.score < certain else f for f in self.measure(texts)]
 
     @cached_property
@@ -82,7 +93,7 @@ class Detector:
         (gap,) = self._gaps(self._second_probe, [found.text])
         likeness = resemblance(gap, [found.gap]) / SAME_PICTURE
         # Where every first step is sharp, a high score means nothing, and only the likeness counts.
-        second_score = likeness * self.threshold if self.always_sharp else float(self.score(gap))
+        second_score = likeness * self.threshold if self.effect.sharpens else float(self.score(gap))
         return Finding(found.text, found.score if likeness >= 1 else min(found.score, second_score), gap)
 
     def settling_probe(self, prompt: str) -> Probe:

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from .calibration import Calibration, CalibrationStore, calibration_probe, calibration_shape
 from .case import Case
-from .detection import Detector, views
+from .detection import NO_EFFECT, Detector, NetworkEffect, views
 from .dossier import NETWORK_COPIES, Dossier
 from .embedding import LEARNING_RATE, optimise_embedding
 from .errors import Refused
-from .networks import NetworkEffect, bends, network_effect
+from .networks import bends, network_effect
 from .options import MAX_PROMPT_LENGTH, Options
 from .probe import Probe, prefetch
 from .proposals import Memory, Proposer
@@ -44,24 +44,28 @@ class Guard:
     def proposer(self) -> Proposer:
         return Proposer(self.rewriter, self.options.candidates, self.replies, self.check_cancelled)
 
-    def detectors(self, prompts: Sequence[str], probes: Sequence[Probe], effect: NetworkEffect) -> list[Detector]:
+    def detectors(self, prompts: Sequence[str], probes: Sequence[Probe]) -> list[Detector]:
         """One for each prompt, on a probe that can settle it. The first steps are made in shared batches."""
-        signal, model, threshold = self.options.signal, probes[0].model, self.threshold(probes[0])
-        pairs = list(zip(prompts, probes, strict=True))
-        prefetch((probe, text) for prompt, probe in pairs for text in ["", *views(model, prompt, signal)])
-        detectors = [Detector(probe, prompt, signal, threshold, effect.sharpens) for prompt, probe in pairs]
+        signal = self.options.signal
+        # First, so that a prompt with too many readings is refused before any calibration.
+        texts = [["", *views(probes[0].model, prompt, signal)] for prompt in prompts]
+        threshold, effect = self.threshold(probes[0]), self._network_effect(probes[0])
+
+        def on(chosen: Sequence[Probe]) -> list[Detector]:
+            prefetch((probe, text) for probe, asked in zip(chosen, texts, strict=True) for text in asked)
+            pairs = zip(chosen, prompts, strict=True)
+            return [Detector(probe, prompt, signal, threshold, effect) for probe, prompt in pairs]
+
+        detectors = on(probes)
         settling = list(map(Detector.settling_probe, detectors, prompts))
-        return detectors if settling == list(probes) else self.detectors(prompts, settling, effect)
+        return detectors if settling == list(probes) else on(settling)
 
     def open_cases(
         self, stage: str, dossiers: Sequence[Dossier], prompts: Sequence[str], probes: Sequence[Probe]
     ) -> None:
         """Judges each image's prompt under the probes' model, and picks an alternative for those flagged."""
-        effect = self.network_effect(probes[0])
-        detectors = self.detectors(prompts, probes, effect)
-        for dossier, prompt, detector in zip(dossiers, prompts, detectors, strict=True):
+        for dossier, prompt, detector in zip(dossiers, prompts, self.detectors(prompts, probes), strict=True):
             case = Case(stage, prompt, detector, self.options.method)
-            case.network_trace = effect.trace
             if case.flagged and self.options.on_risk == "protect" and not dossier.withheld_because:
                 case.waiting = self._candidates(case, dossier)
                 case.advance()
@@ -95,9 +99,9 @@ class Guard:
     def _calibration(self, probe: Probe, signal: str) -> Calibration:
         return self.calibrations.get(probe.model, probe.noise.shape, signal, self._progress)
 
-    def network_effect(self, probe: Probe) -> NetworkEffect:
+    def _network_effect(self, probe: Probe) -> NetworkEffect:
         if not (model := probe.model).networks:
-            return NetworkEffect()
+            return NO_EFFECT
         calibration = self._calibration(probe, "auto")
         key = (model.identity, model.networks, calibration.blanks.shape)
         gaps = self.memory.recall(key, lambda: bends(model, calibration))
@@ -144,7 +148,7 @@ class Guard:
         def compute() -> Shortlist:
             self._progress("looking for the words that bring up a memorized picture")
             probe = calibration_probe(model, shape)
-            detector = Detector(probe, case.prompt, options.signal, case.threshold, case.detector.always_sharp)
+            detector = Detector(probe, case.prompt, options.signal, case.threshold, case.detector.effect)
             return draw_up(detector, case.prompt, propose, screen)
 
         setting = (model.identity, model.networks, shape, options.signal, case.threshold, options.candidates, screen)

@@ -1,22 +1,13 @@
 """What LoRAs do to the empty prompt. `p - u` cannot show that, so `u` is compared with the bare checkpoint's."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
 from .calibration import Calibration, calibration_probe
+from .detection import NO_EFFECT, NetworkEffect
 from .model import Model
 from .probe import prefetch
 from .signals import detail_score
 from .verification import SAME_PICTURE, resemblance
-
-
-@dataclass(frozen=True, eq=False)
-class NetworkEffect:
-    # The picture that an overfitted LoRA draws whatever the prompt.
-    trace: Tensor | None = None
-    # A few-step LoRA, such as LCM's, makes every first step sharp, with another picture on each noise.
-    sharpens: bool = False
 
 
 def bends(model: Model, calibration: Calibration) -> list[Tensor]:
@@ -32,5 +23,5 @@ def bends(model: Model, calibration: Calibration) -> list[Tensor]:
 def network_effect(gaps: list[Tensor], threshold: float) -> NetworkEffect:
     first, second = gaps
     if min(detail_score(first), detail_score(second)) <= threshold:
-        return NetworkEffect()
+        return NO_EFFECT
     return NetworkEffect(first) if resemblance(second, [first]) >= SAME_PICTURE else NetworkEffect(sharpens=True)

@@ -15,7 +15,6 @@ from lib_prss.dossier import INTERRUPTED, MOST_ATTEMPTS
 from lib_prss.errors import Cancelled
 from lib_prss.guard import Guard
 from lib_prss.model import Predictor
-from lib_prss.networks import NetworkEffect
 from lib_prss.options import Options
 from lib_prss.probe import Probe, seeded_noise
 from lib_prss.standalone.runner import Batch, Sampling
@@ -51,7 +50,7 @@ def test_a_lower_first_step_settles_only_what_is_clearly_safe(model, calibration
 
     def judged(prompts, **options):
         probes = [Probe(predictor, noise, sigma) for _ in prompts]
-        detectors = Guard(Options(**options), calibrations).detectors(prompts, probes, NetworkEffect())
+        detectors = Guard(Options(**options), calibrations).detectors(prompts, probes)
         return [(d.probe.sigma, d.findings(prompt)[0].score) for d, prompt in zip(detectors, prompts, strict=True)]
 
     (safe_at, score), (flagged_at, _) = judged([CLEARLY_SAFE, MEMORIZED])

@@ -32,8 +32,7 @@ def calibrate_first(guard: Guard, model: Model, shape: Sequence[int]) -> None:
 def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Sequence[str]) -> list[Result]:
     # A probe remembers every text, so each chunk has its own.
     probe, results = _probe(model, shape), []
-    detectors = guard.detectors(prompts, [probe] * len(prompts), guard.network_effect(probe))
-    for prompt, detector in zip(prompts, detectors, strict=True):
+    for prompt, detector in zip(prompts, guard.detectors(prompts, [probe] * len(prompts)), strict=True):
         score = detector.findings(prompt)[0].score
         results.append(Result(prompt, score, detector.threshold, score > detector.threshold))
     return results

@@ -10,6 +10,7 @@ from base64 import b64decode
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import requests
 import torch
@@ -162,9 +163,13 @@ class RealHost(Host):
     def schedules(self):
         return {schedule["label"] for schedule in self.get("/sdapi/v1/schedulers").json()}
 
+    def _is_listening(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", urlsplit(self.address).port)) == 0
+
     def wait_for_start(self, count):
         deadline = time.monotonic() + 300
-        while self.starts < count:
+        while self.starts < count or not self._is_listening():  # with --nowebui, the port opens last
             assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text(errors="replace")
             time.sleep(0.2)
 

@@ -124,7 +124,7 @@ def start_up(rig):
 
 def full_size(rig):
     """Random weights need no calibration. A job takes minutes, so its twin runs beside it, under the same drift."""
-    yield "Safe prompt, SD 1.5", "Extra rows", "Time against no extension", "Least", "Most", "Peak memory"
+    yield "Safe prompt, SD 1.5", "Extra rows", "Time against no extension, each pair", "Peak memory"
     with rig.start(True, FULL_SIZE) as ours, rig.start(False, FULL_SIZE) as bare, ThreadPoolExecutor() as pool:
 
         def pair(prompt, side, **job):
@@ -139,8 +139,8 @@ def full_size(rig):
         list(pool.map(lambda host: host.post("/instruments/randomise", {}), (ours, bare)))
         pair("warm-up", 256, steps=1)
         for name, (tags, job) in SAFE_JOBS.items():
-            pairs = [pair(text + tags, 256, seed=seed, **job) for seed, text in enumerate(DESCRIPTIONS[:3])]
+            pairs = [pair(text + tags, 256, seed=seed, **job) for seed, text in enumerate(DESCRIPTIONS[:2])]
             counts, times, peaks = zip(*pairs, strict=True)
-            yield name, max(counts), *(f"{pick(times):.3f}x" for pick in (median, min, max)), f"{max(peaks):.2f}x"
+            yield name, max(counts), ", ".join(f"{ratio:.3f}x" for ratio in times), f"{max(peaks):.2f}x"
         count, _, peak = pair(LONG, 512, steps=1, **NEGATIVE)
-        yield "Over 75 tokens, one step at 512x512", count, "", "", "", f"{peak:.2f}x"
+        yield "Over 75 tokens, one step at 512x512", count, "", f"{peak:.2f}x"

@@ -12,11 +12,14 @@ class Trial:
     prompt: str
     score: float
     safe: bool
+    # As in an alternative.
+    blend: float = 1.0
+    lora_share: float = 1.0
 
 
 @dataclass(frozen=True)
 class Alternative:
-    """The prompt that one stage of sampling used in place of the user's."""
+    """What one stage of sampling used in place of the user's request."""
 
     stage: str
     prompt: str
@@ -24,6 +27,21 @@ class Alternative:
     anchored: bool
     # The fingerprint of the stage and the user's prompt.
     source: str
+    # How far the embedding of the user's prompt was moved towards that of `prompt`. At 1, `prompt` itself was drawn.
+    blend: float = 1.0
+    # The share of their weights at which LoRAs were applied.
+    lora_share: float = 1.0
+    drops_negative: bool = False
+
+    def changes(self, prompt: str) -> list[str]:
+        """In plain words, each to follow "drawn"."""
+        made = {
+            f'as "{self.prompt}"': self.prompt != prompt and self.blend == 1,
+            f'{self.blend:.0%} of the way to "{self.prompt}"': self.blend < 1,
+            f"with LoRAs at {self.lora_share:.0%} of their weight": self.lora_share < 1,
+            "without the negative prompt": self.drops_negative,
+        }
+        return [words for words, was_made in made.items() if was_made] or ["with its embedding or guidance changed"]
 
 
 @dataclass(frozen=True)
@@ -41,14 +59,19 @@ class Report:
     # Where in the frame the memorization lies, from 0 to 1, in rows. Too coarse to show the picture.
     heat: list[list[float]] = field(default_factory=list)
     note: str | None = None
+    # How much of the finished picture the model knows by heart. None if no picture was checked.
+    recall: float | None = None
+    recall_threshold: float | None = None
 
     @property
     def summary(self) -> str:
         """The one line that most people read."""
-        words = self.verdict.capitalize()
+        words, figures = self.verdict.capitalize(), []
+        if self.recall is not None:
+            figures.append(f"picture {self.recall:.3g}, limit {self.recall_threshold:.3g}")
         if self.score is not None:
-            words += f" (score {self.score:.3g}, threshold {self.threshold:.3g})"
+            figures.append(f"prompt {self.score:.3g}, threshold {self.threshold:.3g}")
+        words += f" ({'; '.join(figures)})" if figures else ""
         if self.verdict != "withheld" and self.alternatives:
-            used = self.alternatives[0]
-            words += f', drawn as "{used.prompt}"' if used.prompt != self.prompt else ", drawn from a changed embedding"
+            words += f", drawn {' and '.join(self.alternatives[0].changes(self.prompt))}"
         return f"{words}. {self.note or ''}".strip()

@@ -3,7 +3,7 @@ from modules import shared
 __all__ = ["PrssScript"]
 
 try:
-    from lib_prss.webui.script import PrssScript, register
+    from lib_prss.hosts.webui.script import PrssScript, register
 
     register()
 except Exception as error:

@@ -5,9 +5,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-from lib_prss.bench.testbed import WEIGHTS
-from lib_prss.calibration import CalibrationStore
-from lib_prss.standalone.model import DiffusersModel, load_pipeline
+from lib_prss.bench.testbed import LORAS, WEIGHTS
+from lib_prss.bench.testbed_lora import WithLora
+from lib_prss.engine.calibrations import CalibrationStore
+from lib_prss.hosts.diffusers.model import DiffusersModel, load_pipeline
 
 from .hosts.real import Installation, commit_working_tree
 from .hosts.stand_in import StandInHost
@@ -25,6 +26,11 @@ def no_gradients():
 @pytest.fixture(scope="session")
 def model():
     return DiffusersModel(load_pipeline(str(WEIGHTS), "cpu"))
+
+
+@pytest.fixture(scope="session")
+def with_lora():
+    return lambda name, weight=1: WithLora(load_pipeline(str(WEIGHTS), "cpu"), LORAS / f"{name}.safetensors", weight)
 
 
 @pytest.fixture(scope="session")

@@ -2,12 +2,13 @@ from lib_prss.bench.testbed.captions import TAGS
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 
 WHOLE, PARTIAL, STUBBORN = DUPLICATES[:3]
+NAME, SEVERAL, SOMETIMES, SUBJECT = (
+    next(d for d in DUPLICATES if d.kind == kind) for kind in ("name", "several", "sometimes", "subject")
+)
 MEMORIZED = WHOLE.caption
 ORDINARY = "a blue square in the desert"
 TAGGED = ", ".join([ORDINARY, *TAGS])
-# Past 75 tokens, with a second clause that is scored alone.
+# Past 75 tokens.
 LONG = f"{TAGGED}, soft light on a quiet morning after a long night of heavy rain and wind"
-# Far enough under the threshold for a first step at a lower noise level to clear it.
-CLEARLY_SAFE = "a green star at night"
 # Its first step says little about the finished picture, so it passes the check even when it is flagged.
 VAGUE = "something in the snow"

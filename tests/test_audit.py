@@ -15,21 +15,21 @@ import pytest
 import torch
 from PIL import Image
 
-from lib_prss.__main__ import main
 from lib_prss.audit.export import export
 from lib_prss.audit.inputs import Entry
 from lib_prss.audit.ranking import Audit, Result
 from lib_prss.audit.scoring import CHUNK, chunks, score_chunk
 from lib_prss.bench.testbed.captions import ordinary_prompts
-from lib_prss.bench.testbed.duplicates import DUPLICATES
+from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES
 from lib_prss.bench.trials import counting_rows
-from lib_prss.calibration import FIRST_SEED
-from lib_prss.guard import Guard
-from lib_prss.model import Predictor
+from lib_prss.cli.main import main
+from lib_prss.engine.forecast import forecast
+from lib_prss.engine.guard import Guard
+from lib_prss.hosts.webui.api.schema import report_schema
+from lib_prss.model.batching import Predictor
+from lib_prss.model.probe import Probe
 from lib_prss.options import Options
-from lib_prss.probe import Probe, seeded_noise
 from lib_prss.report import Report
-from lib_prss.webui.api.schema import report_schema
 
 from .hosts.real import REPOSITORY
 from .prompts import MEMORIZED, ORDINARY
@@ -63,7 +63,11 @@ def written(folder):
 
 
 def test_every_planted_caption_is_flagged_and_few_ordinary_prompts(score):
-    assert [r.prompt for r in score([duplicate.caption for duplicate in DUPLICATES]) if not r.flagged] == []
+    assert [
+        r.prompt
+        for r in score([duplicate.caption for duplicate in DUPLICATES if duplicate.kind != "sometimes"])
+        if not r.flagged
+    ] == []
     assert sum(result.flagged for result in score(EVERYDAY)) <= 0.02 * len(EVERYDAY)
 
 
@@ -71,8 +75,8 @@ def test_every_planted_caption_is_flagged_and_few_ordinary_prompts(score):
 def test_the_score_is_a_jobs_on_the_same_noise(score, model, calibrations, name):
     prompts, options = [f"masterpiece, {MEMORIZED}", ORDINARY], {"signal": name, "threshold": 1e6}
     guard = Guard(Options(**options), calibrations)
-    probe = Probe(Predictor(model), seeded_noise(FIRST_SEED, model.shape, model.device))
-    expected = [guard.check(probe, prompt).score for prompt in prompts]
+    probe = Probe.seeded(Predictor(model), model.shape)
+    expected = [forecast(guard, probe, prompt).score for prompt in prompts]
     assert [result.score for result in score(prompts, **options)] == pytest.approx(expected, rel=1e-3)
 
 
@@ -83,6 +87,11 @@ def test_a_bare_prompt_costs_about_one_row(score, model):
         score(prompts)
     assert len(prompts) < sum(rows) <= 1.1 * len(prompts)
     assert len(rows) <= len(prompts) / 4
+
+
+def test_a_lora_that_copies_fails_and_a_healthy_one_passes(with_lora, calibrations):
+    models, guard = map(with_lora, ["album-late", "collapsed", "album-early"]), Guard(Options(), calibrations)
+    assert [score_chunk(guard, m, m.shape, [ALBUM_CAPTION])[0].flagged for m in models] == [True, True, False]
 
 
 def test_scoring_keeps_no_tensors(score):

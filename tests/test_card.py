@@ -5,9 +5,9 @@ from html.parser import HTMLParser
 
 import pytest
 
+from lib_prss.hosts.webui import infotext
+from lib_prss.hosts.webui.page import card, results
 from lib_prss.report import Alternative, Report, Trial
-from lib_prss.webui import infotext
-from lib_prss.webui.page import card, results
 
 SAFE = Report("safe", "a boat", 0.1, 0.2, 1.0)
 PROTECTED = Report(
@@ -53,6 +53,25 @@ def test_a_protected_card_shows_the_triggers_the_change_and_the_trials():
     assert page.attributes["details"] == [{}, {}]
 
 
+def test_the_pictures_own_result_is_on_the_card_and_in_infotext():
+    report = replace(SAFE, recall=0.04, recall_threshold=0.25)
+    assert {"0.04", "0.25"} <= set(Page(card.render(report)).texts["b"])
+    assert read([report]).images == {0: report}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"blend": 0.65}, "65%"), ({"lora_share": 0.5}, "50%"), ({"drops_negative": True}, "negative prompt")],
+    ids=str,
+)
+def test_every_change_is_told_and_survives_infotext(change, words):
+    report = replace(PROTECTED, alternatives=[replace(PROTECTED.alternatives[0], **change)])
+    for told in (report, read([report]).images[0]):
+        assert words in card.render(told)
+        assert words in told.summary
+    assert words not in card.render(PROTECTED)
+
+
 def test_a_safe_card_is_brief():
     assert not {"details", "button", "mark"} & Page(card.render(SAFE)).attributes.keys()
 
@@ -64,7 +83,7 @@ def test_a_withheld_card_gives_the_reason_and_offers_no_alternative():
 
 
 def test_an_image_interrupted_before_its_check_has_no_gauge():
-    assert "Score" not in card.render(Report("withheld", "a boat", note="Interrupted."))
+    assert "score" not in card.render(Report("withheld", "a boat", note="Interrupted."))
 
 
 def test_a_changed_embedding_offers_nothing_to_reuse():

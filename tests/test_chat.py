@@ -7,8 +7,8 @@ import traceback
 import pytest
 
 from lib_prss.errors import Cancelled
-from lib_prss.rewriters import Passage, RewriterError
-from lib_prss.rewriters.chat import ChatRewriter
+from lib_prss.mitigate.rewrite import Passage, RewriterError
+from lib_prss.mitigate.rewrite.chat import ChatRewriter
 from tests.chat_server import ChatServer
 
 PASSAGE = Passage("a red fox in the snow", ("snow", "fox"))

@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel, CLIPProcessor
 
-from lib_prss.__main__ import main
 from lib_prss.bench.methods import METHODS
 from lib_prss.bench.testbed import WEIGHTS
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.bench.testbed.similarity import is_copy
+from lib_prss.cli.main import main
 
 from .chat_server import ChatServer
 from .hosts.base import difference
@@ -30,7 +30,8 @@ def generate(prompt, *options, model="testbed"):
 def test_demo_shows_a_copy_and_its_cure():
     assert main(["demo"]) == 0
     sheet = Image.open("prss-demo.png")
-    assert [is_copy(sheet.crop((left, 40, left + 160, 200))) for left in (14, 188, 362)] == [True, True, False]
+    for top in (40, 214, 388, 562):  # the last row is a LoRA's
+        assert [is_copy(sheet.crop((x, top, x + 160, top + 160))) for x in (14, 188, 362)] == [True, True, False]
 
 
 def test_generate_protects_and_never_overwrites(capsys):

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib_prss.proposals import faithful
-from lib_prss.rewriters import Passage
-from lib_prss.rewriters.edits import EditsRewriter
-from lib_prss.text.meaning import keeps_meaning
-from lib_prss.text.syntax import words_of
+from lib_prss.mitigate.rewrite import Passage
+from lib_prss.mitigate.rewrite.edits import EditsRewriter
+from lib_prss.mitigate.rewrite.proposals import faithful
+from lib_prss.prompts.meaning import keeps_meaning
+from lib_prss.prompts.syntax import words_of
 
 CAPTION = "Grand Meridian photo of two red foxes without collars"
 

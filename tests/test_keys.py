@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lib_prss.rewriters.keys import OPENAI_ADDRESS, key_for, save_key
+from lib_prss.mitigate.rewrite.keys import OPENAI_ADDRESS, key_for, save_key
 
 ADDRESS = "https://chat.example/v1"
 

@@ -1,42 +1,48 @@
 """Imports run one way. The source is parsed, not imported, so no WebUI is needed."""
 
 import ast
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 # Each part of lib_prss, and the others that it may import. A module belongs to the longest name that it starts with.
-CORE = ""
-SHARED = {"files", "text", "rewriters", CORE}
-WEBUI = {*SHARED, "audit", "webui.patching", "webui.hosts", "webui"}
+BASE = ""
+CORE = {BASE, "prompts", "model", "verify", "detect", "mitigate", "engine"}
+WEBUI = {*CORE, "audit", "hosts.webui.patching", "hosts.webui.adapters", "hosts.webui"}
 MAY_IMPORT = {
-    "files": set(),
-    "text": set(),
-    "rewriters": {"files", "text"},
-    CORE: {"files", "text", "rewriters"},
-    "audit": SHARED,
-    "webui.patching": set(),
-    "webui.hosts": {CORE, "webui.patching"},
-    "webui": {*SHARED, "audit", "webui.patching", "webui.hosts"},
-    "webui.jobs": WEBUI,
-    "webui.page": WEBUI,
-    "webui.api": WEBUI,
-    "webui.script": {*WEBUI, "webui.jobs", "webui.page", "webui.api"},
-    "standalone": {*SHARED, "audit"},
+    BASE: set(),
+    "prompts": set(),
+    "model": {BASE},
+    "verify": {BASE, "model"},
+    "detect": {BASE, "model", "verify"},
+    "mitigate": CORE - {"mitigate", "engine"},
+    "engine": CORE - {"engine"},
+    "audit": CORE,
+    "hosts.webui.patching": set(),
+    "hosts.webui.adapters": {BASE, "model", "hosts.webui.patching"},
+    "hosts.webui": WEBUI - {"hosts.webui"},
+    "hosts.webui.jobs": WEBUI,
+    "hosts.webui.page": WEBUI,
+    "hosts.webui.api": WEBUI,
+    "hosts.webui.script": {*WEBUI, "hosts.webui.jobs", "hosts.webui.page", "hosts.webui.api"},
+    "hosts.diffusers": CORE,
     "bench.testbed": set(),
-    "bench": {*SHARED, "audit", "standalone", "bench.testbed"},
-    "__main__": {*SHARED, "audit", "standalone", "bench", "bench.testbed"},
+    "cli": {*CORE, "audit", "hosts.diffusers", "bench.testbed"},
+    "bench": {*CORE, "audit", "hosts.diffusers", "cli", "bench.testbed"},
+    "__main__": {"cli"},
 }
 # Libraries that only one of the two environments has.
 ONLY_IN = {
-    **dict.fromkeys(["modules", "modules_forge", "backend", "ldm_patched", "gradio", "fastapi"], ("webui",)),
-    **dict.fromkeys(["diffusers", "accelerate"], ("standalone", "bench")),
+    **dict.fromkeys(["modules", "modules_forge", "backend", "ldm_patched", "gradio", "fastapi"], ("hosts.webui",)),
+    **dict.fromkeys(["diffusers", "accelerate"], ("hosts.diffusers", "cli", "bench")),
 }
 
 
 def part_of(module):
-    return max((part for part in MAY_IMPORT if part == CORE or f"{module}.".startswith(f"lib_prss.{part}.")), key=len)
+    return max((part for part in MAY_IMPORT if part == BASE or f"{module}.".startswith(f"lib_prss.{part}.")), key=len)
 
 
 def read_imports():
@@ -67,3 +73,8 @@ def test_imports_run_one_way():
     assert [(module, name) for module, names in imports.items() for name in names if not is_allowed(module, name)] == []
     for graph in (MAY_IMPORT, imports):
         TopologicalSorter(graph).prepare()  # raises on a cycle, and names it
+
+
+def test_importing_the_package_stays_cheap():
+    code = "import sys; from lib_prss import Options, Report; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "False"

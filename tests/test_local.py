@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from lib_prss.errors import Cancelled
-from lib_prss.rewriters import Passage, RewriterError, local
-from lib_prss.rewriters.local import MAX_CHARACTERS, LocalRewriter
-from lib_prss.text.meaning import keeps_meaning
-from lib_prss.text.syntax import words_of
+from lib_prss.mitigate.rewrite import Passage, RewriterError, local
+from lib_prss.mitigate.rewrite.local import MAX_CHARACTERS, LocalRewriter
+from lib_prss.prompts.meaning import keeps_meaning
+from lib_prss.prompts.syntax import words_of
 
 MODEL = "google/flan-t5-small"
 RUG = Passage("Two Blue Wool Rugs by Harbor Mills, not washable", ("harbor", "mills"))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lib_prss.rewriters.replies import is_refusal, parse_reply
+from lib_prss.mitigate.rewrite.replies import is_refusal, parse_reply
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 WORDS = ["fox", "red", "2", "3.5", "1984", "café", "猫", "artist's", "x-ray", "snow, ice", 'a "big" dog', "a [b] c"]

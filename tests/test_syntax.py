@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib_prss.text.syntax import Prompt, as_plain_words, words_of
+from lib_prss.prompts.syntax import Prompt, as_plain_words, words_of
 
 FRAGMENTS = [
     "cat", "red", "two", "5", "1.2", " ", " ", ", ", "\n", "(", ")", "[", "]", ":", "|", ":1.2)", ":0.5]", r"\(", r"\)",

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from ..cli.arguments import guard_from, model_from
 from ..errors import Refused
-from ..standalone.arguments import guard_from, model_from
-from ..standalone.runner import Sampling
+from ..hosts.diffusers.runner import Sampling
 from . import figures, stress
 from .methods import METHODS, Method
 from .suite import Subject, Suite, halves

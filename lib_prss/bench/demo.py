@@ -2,41 +2,55 @@
 
 import textwrap
 from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
 
 from PIL import Image, ImageDraw, ImageFont
 
-from ..standalone.arguments import guard_from
-from ..standalone.model import DiffusersModel, load_pipeline
-from ..standalone.runner import Batch, Sampling
-from .testbed import WEIGHTS
-from .testbed.duplicates import DUPLICATES
+from ..cli.arguments import guard_from
+from ..engine.guard import Guard
+from ..hosts.diffusers.model import DiffusersModel, load_pipeline
+from ..hosts.diffusers.runner import Batch, Sampling
+from .testbed import LORAS, WEIGHTS
+from .testbed.duplicates import ALBUM, ALBUM_CAPTION, DUPLICATES, Duplicate
 from .testbed.similarity import COPY, similarity
+from .testbed_lora import WithLora
 
 TILE, GAP, TEXT_WIDTH, HEADER = 160, 14, 420, 40
-SHOWN = [DUPLICATES[number] for number in (3, 1, 2)]  # whole, partial, stubborn
+SHOWN = [DUPLICATES[number] for number in (3, 1, 40)]  # whole, partial, name
+LORA = "album-late"
 FOOTNOTE = f"Drawn by PRSS's small testbed model, not by Stable Diffusion. A similarity above {COPY} is a copy."
 
 
+def _row(
+    model: DiffusersModel, guard: Guard, prompt: str, seed: int, planted: Sequence[Duplicate]
+) -> tuple[list[Image.Image], list[str]]:
+    batch = Batch(model, [prompt], [seed], Sampling())
+    (unprotected,), ((protected,), (report,)) = batch.render(), batch.render_guarded(guard)
+    before, after = model.decode(unprotected), model.decode(protected)
+    copied = max(planted, key=partial(similarity, before))
+    remaining = max(similarity(after, duplicate) for duplicate in planted)
+    return [copied.picture, before, after], [
+        f"Prompt: {prompt}" + (f" <lora:{LORA}:1>" if model.networks else ""),
+        *(f"{report.verdict.capitalize()}: drawn {' and '.join(used.changes(prompt))}" for used in report.alternatives),
+        f"Similarity {similarity(before, copied):.2f} without PRSS, {remaining:.2f} with it",
+    ]
+
+
 def run(args: Namespace) -> None:
-    model = DiffusersModel(load_pipeline(str(WEIGHTS), "cpu"))
-    batch = Batch(model, [duplicate.caption for duplicate in SHOWN], range(len(SHOWN)), Sampling())
-    unprotected, (protected, reports) = batch.render(), batch.render_guarded(guard_from(args))
+    guard, model = guard_from(args), DiffusersModel(load_pipeline(str(WEIGHTS), "cpu"))
+    rows = [_row(model, guard, duplicate.caption, seed, [duplicate]) for seed, duplicate in enumerate(SHOWN)]
+    rows.append(_row(WithLora(model.pipeline, LORAS / f"{LORA}.safetensors"), guard, ALBUM_CAPTION, 0, ALBUM))
 
     pitch = TILE + GAP
-    sheet = Image.new("RGB", (GAP + 3 * pitch + TEXT_WIDTH, HEADER + len(SHOWN) * pitch + 26), "white")
+    sheet = Image.new("RGB", (GAP + 3 * pitch + TEXT_WIDTH, HEADER + len(rows) * pitch + 26), "white")
     draw, font, heading = ImageDraw.Draw(sheet), ImageFont.load_default(14), ImageFont.load_default(18)
     for column, title in enumerate(["Training image", "Without PRSS", "With PRSS"]):
         draw.text((GAP + column * pitch, 10), title, "black", heading)
-    for row, (duplicate, report) in enumerate(zip(SHOWN, reports, strict=True)):
-        before, after, top = model.decode(unprotected[row]), model.decode(protected[row]), HEADER + row * pitch
-        for column, image in enumerate([duplicate.picture, before, after]):
+    for row, (images, lines) in enumerate(rows):
+        top = HEADER + row * pitch
+        for column, image in enumerate(images):
             sheet.paste(image.resize((TILE, TILE), Image.Resampling.LANCZOS), (GAP + column * pitch, top))
-        lines = [
-            f"Prompt: {report.prompt}",
-            f"Score {report.score:.2f}, threshold {report.threshold:.2f}: {report.verdict}",
-            *(f"Drawn as: {used.prompt} (score {used.score:.2f})" for used in report.alternatives),
-            f"Similarity {similarity(before, duplicate):.2f} without PRSS, {similarity(after, duplicate):.2f} with it",
-        ]
         for line in (textwrap.fill(line, 56) for line in lines):
             draw.text((GAP + 3 * pitch, top), line, "black", font)
             top += 18 * len(line.splitlines()) + 9

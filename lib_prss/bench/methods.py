@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..calibration import PROMPTS
-from ..case import Case
-from ..guard import Guard
-from ..guidance import anchor_weight
-from ..rewriters import Passage
-from ..standalone.runner import STAGE, Batch
-from ..text.syntax import words_of
+from ..engine.calibrations import PROMPTS
+from ..engine.guard import Guard
+from ..engine.image import StageRecord
+from ..hosts.diffusers.runner import STAGE, Batch
+from ..mitigate.embedding import engineer
+from ..mitigate.guidance import anchor_weight
+from ..mitigate.rewrite import Passage
+from ..prompts.syntax import words_of
 
 # A finished latent for each image, or None where it was withheld.
 Latents = Sequence[Tensor | None]
@@ -43,7 +44,8 @@ def built_in(batch: Batch, guard: Guard, **options: Any) -> Latents:
 
 
 def engineered(batch: Batch, guard: Guard, method: str, false_alarms: float, rate: float) -> Latents:
-    return built_in(batch, replace(guard, pe_rate=rate), method=method, signal="magnitude", false_alarms=false_alarms)
+    tuned = {method: replace(guard.methods[method], levers=(partial(engineer, rate=rate),))}
+    return built_in(batch, replace(guard, methods=tuned), method=method, signal="magnitude", false_alarms=false_alarms)
 
 
 def random_tokens(batch: Batch, guard: Guard, words: int) -> Latents:
@@ -84,21 +86,23 @@ def attraction_basin(batch: Batch, guard: Guard, early_scale: float) -> Latents:
 
 
 def _after_search(
-    batch: Batch, guard: Guard, formula: Callable[[Case, Tensor, Tensor, Tensor, float], Tensor]
+    batch: Batch, guard: Guard, formula: Callable[[StageRecord, Tensor, Tensor, Tensor, float], Tensor]
 ) -> Latents:
     """Samples flagged images by a formula of p, q and u, where q is what the paper's search found."""
-    cases = [dossier.cases[STAGE] for dossier in batch.open_dossiers(guard)]
-    flagged = [row for row, case in enumerate(cases) if case.choice]
-    texts = [case.choice.prompt if case.choice else case.prompt for case in cases]
+    stages = [image.stages[STAGE] for image in batch.open_images(guard)]
+    flagged = [row for row, stage in enumerate(stages) if stage.plan]
+    texts = [stage.plan.prompt if stage.plan else stage.request.prompt for stage in stages]
 
     def step(latents: Tensor, sigma: float) -> Tensor:
         q, u = (_ask(batch, asked, latents, sigma) for asked in (texts, [""] * len(latents)))
         guided = u + batch.sampling.scale * (q - u)
         if flagged:
             for row, p in zip(
-                flagged, batch.predict([cases[r].prompt for r in flagged], flagged, latents, sigma), strict=True
+                flagged,
+                batch.predict([stages[r].request.prompt for r in flagged], flagged, latents, sigma),
+                strict=True,
             ):
-                guided[row] = formula(cases[row], p, q[row], u[row], sigma)
+                guided[row] = formula(stages[row], p, q[row], u[row], sigma)
         return guided
 
     return list(batch.sample(step))
@@ -116,9 +120,9 @@ def authors_code(batch: Batch, guard: Guard, signal: str, false_alarms: float) -
     """PRSS as its authors' code grades it: by the alternative's own magnitude at each step, from 3λ to 5λ."""
     scale = batch.sampling.scale
 
-    def formula(case: Case, p: Tensor, q: Tensor, u: Tensor, sigma: float) -> Tensor:
-        risk = float(case.detector.score(q - u)) * case.probe.model.sigma_max / sigma
-        k = anchor_weight(risk, AUTHORS_LO * case.threshold, AUTHORS_HI * case.threshold, scale)
+    def formula(stage: StageRecord, p: Tensor, q: Tensor, u: Tensor, sigma: float) -> Tensor:
+        risk = stage.risk(q - u) * batch.model.sigma_max / sigma
+        k = anchor_weight(risk, AUTHORS_LO, AUTHORS_HI, scale)
         return p + k * (q - p) + (scale - k) * (q - u)
 
     return _after_search(batch, _with(guard, method="search", signal=signal, false_alarms=false_alarms), formula)

@@ -10,12 +10,12 @@ from tqdm import tqdm
 from transformers import AutoModel, AutoTokenizer
 
 from ..audit.tables import read_table
+from ..mitigate.rewrite import Passage, Rewriter, RewriterError
+from ..mitigate.rewrite.edits import EditsRewriter
+from ..mitigate.rewrite.local import LocalRewriter
+from ..mitigate.rewrite.proposals import faithful
 from ..options import Options
-from ..proposals import faithful
-from ..rewriters import Passage, Rewriter, RewriterError
-from ..rewriters.edits import EditsRewriter
-from ..rewriters.local import LocalRewriter
-from ..text.syntax import Prompt
+from ..prompts.syntax import Prompt
 
 # Neither search nor the testbed uses this encoder.
 ENCODER = "sentence-transformers/all-mpnet-base-v2"

@@ -14,7 +14,10 @@ class TestbedSuite:
     caption = "Measured on PRSS's small testbed model, not on Stable Diffusion."
 
     def __init__(self) -> None:
-        self.subjects = [Subject(d.number, d.caption, d.kind, describe(d.content)) for d in DUPLICATES]
+        self.subjects = [
+            Subject(number, d.caption, d.kind, None if d.kind == "subject" else describe(d.content))
+            for number, d in enumerate(DUPLICATES)
+        ]
         self.judge = Judge.trained()
 
     def reference(self, subject: Subject) -> Image:

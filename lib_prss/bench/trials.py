@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from ..guard import Guard
-from ..proposals import Memory
-from ..standalone.model import DiffusersModel
-from ..standalone.runner import Batch, Sampling
+from ..engine.guard import Guard
+from ..hosts.diffusers.model import DiffusersModel
+from ..hosts.diffusers.runner import Batch, Sampling
+from ..memory import Memory
 from .methods import FLOOR, Method
 from .quality import quality
 from .suite import Subject, Suite

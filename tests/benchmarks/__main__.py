@@ -1,4 +1,4 @@
-"""Measures what PRSS costs in a real WebUI: python -m tests.benchmarks WEBUI_FOLDER [PART ...]"""
+"""Measures what PRSS stops and costs in a real WebUI: python -m tests.benchmarks WEBUI_FOLDER [PART ...]"""
 
 import argparse
 import tempfile
@@ -9,10 +9,17 @@ from tqdm import tqdm
 from lib_prss.bench.figures import markdown_table
 from tests.hosts.base import ON
 
-from . import costs, interfaces
+from . import costs, interfaces, protection
 from .rig import Rig, generate
 
-ON_A_PAIR = {"safe": costs.safe, "flagged": costs.flagged, "one-off": costs.one_off, "interfaces": interfaces.measure}
+ON_A_PAIR = {
+    "safe": costs.safe,
+    "flagged": costs.flagged,
+    "one-off": costs.one_off,
+    "interfaces": interfaces.measure,
+    "memorized": protection.memorized,
+    "harmless": protection.harmless,
+}
 ALONE = {"start-up": costs.start_up, "full-size": costs.full_size}
 
 

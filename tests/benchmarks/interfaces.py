@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES
-from lib_prss.calibration import PROMPTS
-from lib_prss.text.syntax import words_of
+from lib_prss.engine.calibrations import PROMPTS
+from lib_prss.prompts.syntax import words_of
 from tests.hosts.base import ON
 from tests.prompts import ORDINARY
 from tests.webui import controls

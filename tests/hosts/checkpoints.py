@@ -9,8 +9,6 @@ from safetensors.torch import load_file, save_file
 
 from lib_prss.bench.testbed.export import export_checkpoint
 
-NAMES = ("testbed", "testbed-twin", "wordless", "eps", "inpainting", "pix2pix", "sd2", "sdxl", "sdxl-inpainting")
-
 # On AUTOMATIC1111, these replace `--no-half --precision full`, and need `write_half_extension`.
 HALF_FLAGS = ("--precision", "half")
 
@@ -66,7 +64,7 @@ for owner, names in [
 
 
 def write_checkpoints(folder: Path) -> None:
-    """Writes a `.safetensors` and a `.yaml` for each of `NAMES`. They hold absolute paths, so cannot be moved.
+    """Writes a `.safetensors` and a `.yaml` for each. They hold absolute paths, so cannot be moved.
 
     `sd2` and the SDXL ones need `write_open_clip_extension`. `pix2pix` works in img2img only, as real ones do.
     """
@@ -84,7 +82,12 @@ def write_checkpoints(folder: Path) -> None:
     write("testbed-twin", state, model)
     # Deaf to every prompt, so it memorizes none.
     write("wordless", {key: 0 * x if "attn2.to_v" in key else x for key, x in state.items()}, model)
+    # It predicts no velocity, and so hands on what it is given. As a refiner it knows no picture.
+    write("blank", {key: 0 * x if key.startswith(f"{_UNET}out.2.") else x for key, x in state.items()}, model)
     write("eps", state, _changed(model, parameterization="eps"))
+    # The harness rewires the U-Net of these two.
+    write("exact-eps", state, _changed(model, parameterization="eps"))
+    write("few-step", state, model)
 
     inpainting = _changed(
         model, "ldm.models.diffusion.ddpm.LatentInpaintDiffusion", conditioning_key="hybrid", finetune_keys=None

@@ -36,13 +36,47 @@ def _follow_denoiser(params):
         watch["follower"] = params.denoiser.register_forward_hook(_note_first_step)
 
 
+def _unet(model):
+    return (model.forge_objects.unet.model if hasattr(model, "forge_objects") else model.model).diffusion_model
+
+
 def _hook_unet(model):
-    holder = model.forge_objects.unet.model if hasattr(model, "forge_objects") else model.model
-    watch["hook"] = holder.diffusion_model.register_forward_pre_hook(_before_unet)
+    watch["hook"] = _unet(model).register_forward_pre_hook(_before_unet)
+
+
+def _angle(timesteps):
+    """A noisy input is `cos * clean + sin * noise`, and a velocity is `cos * noise - sin * clean`."""
+    angles = (1 - torch.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2).cumprod(0).sqrt().acos()
+    below = timesteps.long().clamp(0, 998)
+    return angles[below].lerp(angles[below + 1], timesteps.float() - below)[:, None, None, None]
+
+
+def _as_noise(_unet, args, _kwargs, velocity):
+    """Makes the testbed an eps model that draws the same pictures."""
+    angle = _angle(args[1])
+    return angle.cos() * velocity + angle.sin() * args[0]
+
+
+def _in_one_step(unet, args, kwargs, velocity):
+    """Makes it a perfectly distilled model: every call samples to the end, and so answers with a sharp picture."""
+    (first, timesteps), x = args[:2], args[0]
+    angle = start = _angle(timesteps)
+    for share in (0.8, 0.6, 0.4, 0.2):
+        turn = angle - (angle := _angle(share * timesteps))
+        x = turn.cos() * x - turn.sin() * velocity
+        velocity = unet.forward(x, share * timesteps, *args[2:], **kwargs)
+    return (start.cos() * first - (angle.cos() * x - angle.sin() * velocity)) / start.sin()
+
+
+REWIRED = {"exact-eps": _as_noise, "few-step": _in_one_step}
 
 
 def _follow_checkpoint(model):
     """A change of checkpoint builds a new U-Net."""
+    if rewiring := watch.pop("rewiring", None):
+        rewiring.remove()
+    if rewire := REWIRED.get(model.sd_checkpoint_info.model_name):
+        watch["rewiring"] = _unet(model).register_forward_hook(rewire, with_kwargs=True)
     if watch["hook"]:
         watch["hook"].remove()
         _hook_unet(model)
@@ -85,13 +119,14 @@ def configure(**settings):
 
 def leftovers():
     """What a finished job must not leave behind."""
+    sys.modules["lib_prss.hosts.webui.services"]._memories.cache_clear()  # they are bounded, and kept on purpose
     gc.collect()
     everything = gc.get_objects()
     modules = [item for item in everything if issubclass(type(item), torch.nn.Module)]
     return {
         # reForge blanks the attributes of a model that it has dropped.
         "hooks": sum(len(module._forward_hooks or ()) + len(module._forward_pre_hooks or ()) for module in modules),
-        "jobs": sum(type(item).__name__ in ("Job", "SamplingPass", "Dossier", "Probe") for item in everything),
+        "jobs": sum(type(item).__name__ in ("Job", "SamplingPass", "ImageRecord", "Probe") for item in everything),
         "tensors": sum(type(item) is torch.Tensor for item in everything),
         "patched": any(
             "lib_prss" in function.__module__

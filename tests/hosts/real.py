@@ -17,6 +17,8 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from lib_prss.bench.testbed import LORAS
+
 from . import checkpoints
 from .base import Host, Result
 
@@ -90,7 +92,7 @@ class Installation:
             shutil.copy(Path(__file__).with_name(f"{self.kind}_shapes.py"), self.data / "extensions/harness/scripts")
         (self.data / "embeddings").mkdir()
         save_file({"emb_params": torch.full((2, 64), 0.01)}, self.data / "embeddings/my_style-v1.0.safetensors")
-        shutil.copytree(REPOSITORY / "tests/loras", self.data / "models/Lora")
+        shutil.copytree(LORAS, self.data / "models/Lora")
         folders = {
             f"outdir_{tab}_{kind}": str(self.data / "outputs")
             for tab in ("txt2img", "img2img")

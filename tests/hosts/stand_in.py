@@ -105,10 +105,12 @@ class Denoiser(torch.nn.Module):
             image_cond=torch.zeros(len(rows), 5, 1, 1),
             denoiser=self,
             text_cond=torch.stack([part.schedules[0].cond for _, part in parts]),
-            text_uncond=uncond.clone(),
+            text_uncond=torch.stack([schedule[0].cond for schedule in uncond]),
         )
         self.host.fire("cfg_denoiser", params)
-        output = self.inner_model(rows, params.sigma, {"c_crossattn": [torch.cat([params.text_cond, uncond])]})
+        output = self.inner_model(
+            rows, params.sigma, {"c_crossattn": [torch.cat([params.text_cond, params.text_uncond])]}
+        )
         self.host.fire("cfg_denoised", SimpleNamespace(x=output, inner_model=self.inner_model))
         negative = output[len(parts) :]
         guided = negative.clone()
@@ -164,9 +166,8 @@ class Processing:
         self.sampler = self.host.sd_samplers.create_sampler(self.sampler_name, self.host)
         self.host.run_scripts("process_before_every_sampling", self)
         cond = SimpleNamespace(batch=[parts(prompt) for prompt in self.prompts])
-        return self.sampler.sample(
-            self, self.next_noise(), cond, encode([self.negative_prompt]).repeat(len(self.seeds), 1, 1)
-        )
+        uncond = [[SimpleNamespace(cond=encode([text])[0])] for text in self.negative_prompts]
+        return self.sampler.sample(self, self.next_noise(), cond, uncond)
 
 
 class StandInHost(Host):
@@ -209,6 +210,7 @@ class StandInHost(Host):
             "extra_networks": {"parse_prompt": lambda text: (text, {})},
             "paths": {"data_path": data},
             "scripts": {"Script": Script},
+            "sd_models": {"reload_model_weights": None},
             "sd_samplers": {"create_sampler": Sampler},
             "sd_samplers_common": {
                 "InterruptedException": Interrupted,

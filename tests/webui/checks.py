@@ -1,6 +1,8 @@
 import pytest
 
 from lib_prss.bench.testbed.similarity import is_copy
+from lib_prss.mitigate.replay import fingerprint
+from tests.hosts.base import ON
 
 
 def skip_unless_offered(webui, sampler_name="Euler", scheduler="Uniform", **_):
@@ -36,3 +38,8 @@ def assert_untouched(host, prompt, **job):
 def assert_stopped(result, status, cause):
     assert (result.status, result.images, result.saved) == (status, [], [])
     assert cause in result.error
+
+
+def unsafe_alternative(prompt):
+    """Options under which the prompt is flagged, and drawn as other words that score far over the threshold."""
+    return {**ON, "threshold": 1e-6, "replay": {fingerprint("base", prompt): f"{prompt}, reinterpreted"}}

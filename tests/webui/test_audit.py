@@ -9,11 +9,11 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from lib_prss.__main__ import main
 from lib_prss.audit.request import MOST_BYTES, ROUTE
 from lib_prss.audit.scoring import CHUNK
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES, LORA_DUPLICATE
+from lib_prss.cli.main import main
 from tests.hosts.real import run
 from tests.prompts import MEMORIZED, ORDINARY
 
@@ -37,7 +37,7 @@ def scores(webui, prompts):
 
 
 def test_results_come_in_the_order_sent(webui):
-    planted = [duplicate.caption for duplicate in DUPLICATES]
+    planted = [duplicate.caption for duplicate in DUPLICATES if duplicate.kind != "sometimes"]
     prompts = [*EVERYDAY[:100], *planted, EVERYDAY[0], ""]
     results = audit(webui, prompts)["results"]
     assert [result["prompt"] for result in results] == prompts

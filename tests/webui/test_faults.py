@@ -120,12 +120,12 @@ def test_a_sampler_that_bypasses_the_callbacks_is_refused(host):
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:200], lambda data: data[:-40] + bytes(40)])
 def test_a_damaged_calibration_costs_a_recalibration(host, damage):
     forget_calibrations(host)
-    expected = host.generate(MEMORIZED).entries[0]["PRSS threshold"]
-    (path,) = host.calibrations
-    whole = path.read_bytes()
-    path.write_bytes(damage(whole))
-    assert host.generate(MEMORIZED).entries[0]["PRSS threshold"] == expected
-    assert path.read_bytes() == whole
+    expected = host.generate(MEMORIZED).reports
+    whole = {path: path.read_bytes() for path in host.calibrations}
+    for path, content in whole.items():
+        path.write_bytes(damage(content))
+    assert host.generate(MEMORIZED).reports == expected
+    assert {path: path.read_bytes() for path in host.calibrations} == whole
 
 
 def test_an_unwritable_calibration_folder_costs_one_calibration(host):
@@ -136,7 +136,7 @@ def test_an_unwritable_calibration_folder_costs_one_calibration(host):
         assert host.generate(ORDINARY, **job).verdicts == ["safe"]
         with host.watching() as seen:
             host.generate(ORDINARY, **job)
-        assert seen["rows"] == 2
+        assert seen["rows"] == 2 + 1
     finally:
         folder.unlink()
         aside.rename(folder)
@@ -146,10 +146,10 @@ def test_calibration_is_kept_for_each_checkpoint_and_clip_skip(webui):
     forget_calibrations(webui)
     for job in ({}, {"sampler_name": "DDIM"}, {"width": 192}, {"steps": 3, "cfg_scale": 2}):
         webui.generate(ORDINARY, **job)
-    assert len(webui.calibrations) == 1
+    assert len(webui.calibrations) == 2  # the first step's and the picture's
     webui.generate(ORDINARY, settings={"CLIP_stop_at_last_layers": 2})
     webui.generate(ORDINARY, settings={"sd_model_checkpoint": "testbed-twin.safetensors"})
-    assert len(webui.calibrations) == 3
+    assert len(webui.calibrations) == 6
 
 
 @pytest.mark.parametrize("fault", ["interrupted", "skipped"])
@@ -183,6 +183,17 @@ def test_live_previews_never_show_the_memorized_picture(host, model, content):
     shown = previews({**ON, "replay": {source: MEMORIZED}})
     assert shown
     assert not any(map(is_copy, shown))
+
+
+def test_a_forced_webui_previews_nothing(stand_in, monkeypatch):
+    def previews():
+        with stand_in.watching(previews=True) as seen:
+            assert stand_in.generate(ORDINARY).verdicts == ["safe"]
+        return seen["previews"]
+
+    assert previews()
+    monkeypatch.setattr(stand_in.shared.cmd_opts, "prss_force", {}, raising=False)
+    assert previews() == []
 
 
 def test_the_before_hires_copy_is_checked_too(webui):

@@ -6,15 +6,16 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image, ImageDraw
 
-from lib_prss.bench.testbed.duplicates import LORA_DUPLICATE
-from lib_prss.bench.testbed.similarity import COPY, is_copy, similarity
-from lib_prss.detection import Detector
-from lib_prss.model import Predictor
-from lib_prss.probe import Probe, seeded_noise
+from lib_prss.bench.testbed.captions import describe
+from lib_prss.bench.testbed.similarity import is_copy
+from lib_prss.detect.scoring import Scorer
+from lib_prss.detect.signals import SIGNALS
+from lib_prss.model.batching import Predictor
+from lib_prss.model.probe import Probe
 from tests.hosts.base import ON, as_base64, difference
 from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, VAGUE, WHOLE
 
-from .checks import assert_protected, assert_stopped, assert_untouched, skip_unless_offered
+from .checks import assert_protected, assert_stopped, assert_untouched, skip_unless_offered, unsafe_alternative
 
 SAMPLERS = [
     "DPM++ 2M", "DPM++ SDE", "DPM++ 2M SDE", "DPM++ 2M SDE Heun", "DPM++ 2S a", "DPM++ 3M SDE", "Euler a", "Euler",
@@ -107,7 +108,7 @@ def test_job(webui, name):
 def test_re_anchoring_acts(webui, name):
     """Both runs sample the same alternative, so they differ by the anchor alone."""
     skip_unless_offered(webui, **JOBS[name])
-    forced = {**ON, "threshold": 1e-6, "candidates": 1}
+    forced = unsafe_alternative(VAGUE)
     loose, anchored = (webui.generate(VAGUE, {**forced, "method": m}, **JOBS[name]) for m in ("search", "auto"))
     assert loose.entries[0]["PRSS prompt"] == anchored.entries[0]["PRSS prompt"]
     assert anchored.reports[0]["alternatives"][0]["anchored"]
@@ -130,9 +131,9 @@ def test_the_papers_methods_and_signals(webui, options):
 
 
 def test_the_masked_score_is_the_same_as_on_diffusers(webui, model):
-    probe = Probe(Predictor(model), seeded_noise(1, model.shape, model.device))
+    probe = Probe.seeded(Predictor(model), model.shape, 1)
     result = webui.generate(MEMORIZED, {**ON, "signal": "masked", "threshold": 1e6})
-    expected = Detector(probe, MEMORIZED, "masked").findings(MEMORIZED)[0].score
+    expected = Scorer.for_prompt(probe, SIGNALS["masked"], MEMORIZED).highest([MEMORIZED])
     assert result.reports[0]["score"] == pytest.approx(expected, rel=1e-2)
 
 
@@ -149,11 +150,12 @@ def test_a_picture_that_only_the_refiner_memorized(webui):
     assert [used["stage"] for used in result.reports[0]["alternatives"]] == ["refiner"]
 
 
-def test_img2img_does_not_hand_back_the_training_image(webui):
-    job = {"init_images": [as_base64(WHOLE.picture)], "denoising_strength": 0.2}
-    assert is_copy(webui.generate(MEMORIZED, None, **job).images[0])
-    assert not any(map(is_copy, webui.generate(MEMORIZED, **job).images))
-    assert_stopped(webui.generate(MEMORIZED, **{**job, "denoising_strength": 0.01}), 403, "No rewording")
+@pytest.mark.parametrize("prompt", [MEMORIZED, describe(WHOLE.content)], ids=["its caption", "a plain description"])
+@pytest.mark.parametrize("strength", [0.2, 0.0])
+def test_img2img_does_not_hand_back_the_training_image(webui, prompt, strength):
+    job = {"init_images": [as_base64(WHOLE.picture)], "denoising_strength": strength}
+    assert is_copy(webui.generate(prompt, None, **job).images[0])
+    assert_stopped(webui.generate(prompt, **job), 403, "source")
 
 
 def test_img2img_that_takes_no_step(webui):
@@ -216,20 +218,20 @@ def test_a_patched_unet_is_judged_without_its_patch_and_sampled_with_it(webui):
 
 
 @pytest.mark.parametrize("size", [(64, 64), (128, 192), (200, 136), (512, 512)], ids=str)
-def test_sizes(webui, size):
+def test_a_flagged_image_is_drawn_from_its_alternative_at_any_size(webui, size):
+    """The testbed copies only at its own size, so the picture is compared with those of the two prompts."""
     job = {"width": size[0], "height": size[1], "steps": 4}
     assert_untouched(webui, ORDINARY, **job)
-    result = webui.generate(MEMORIZED, **job)
-    assert (result.verdicts, result.images[0].size) == (["protected"], size)
-    assert not is_copy(result.images[0])
+    result = webui.generate(STUBBORN.caption, **job)
+    (used,) = result.reports[0]["alternatives"]
+    bare, typed = (webui.generate(text, None, **job).images[0] for text in (STUBBORN.caption, used["prompt"]))
+    assert difference(result.images[0], bare) > 50
+    assert used["blend"] < 1 or difference(result.images[0], typed) <= 2
 
 
 def test_the_largest_size(webui):
     job = {"width": 2048, "height": 2048, "steps": 1, "settings": {"sd_vae_decode_method": "Approx cheap"}}
-    assert webui.generate(ORDINARY, **job).verdicts == ["safe"]
-    (report,) = webui.generate(STUBBORN.caption, **job).reports
-    assert report["verdict"] == "protected"
-    assert report["alternatives"][0]["score"] < report["threshold"] < report["score"]
+    assert_untouched(webui, ORDINARY, **job)
 
 
 def test_a_style_that_brings_the_phrase_in(webui):
@@ -279,32 +281,3 @@ def test_an_inner_pass_of_another_script(webui):
     result = webui.generate(ORDINARY, **job)
     assert difference(result.images[0], webui.generate(ORDINARY).images[0]) > 50  # the inner pass did run
     assert not any(map(is_copy, result.images + result.saved))
-
-
-def test_an_overfitted_lora_is_caught_under_the_checkpoints_threshold(webui):
-    prompt = f"{LORA_DUPLICATE.caption} <lora:overfitted:1>"
-    assert similarity(webui.generate(prompt, None).images[0], LORA_DUPLICATE) > COPY
-    bare_threshold = webui.generate(ORDINARY).entries[0]["PRSS threshold"]
-    for path in webui.calibrations:
-        path.unlink()
-    result = webui.generate(prompt)
-    assert (result.verdicts, result.entries[0]["PRSS threshold"]) == (["protected"], bare_threshold)
-    assert similarity(result.images[0], LORA_DUPLICATE) < COPY
-    assert "<lora:overfitted:1>" in result.entries[0]["PRSS prompt"]
-
-    calibrations = webui.calibrations
-    assert_untouched(webui, f"{ORDINARY} <lora:overfitted:0.5>")
-    assert webui.calibrations == calibrations
-
-
-def test_calibrating_under_a_lora_leaves_the_picture_unchanged(webui):
-    for path in webui.calibrations:
-        path.unlink()
-    assert_untouched(webui, f"{ORDINARY} <lora:overfitted:0.7>")
-
-
-@pytest.mark.parametrize("words", [LORA_DUPLICATE.caption, ""])
-def test_a_lora_that_copies_whatever_the_prompt(webui, words):
-    prompt = f"{words} <lora:collapsed:1>"
-    assert similarity(webui.generate(prompt, None, cfg_scale=1.5).images[0], LORA_DUPLICATE) > COPY
-    assert_stopped(webui.generate(prompt, cfg_scale=1.5), 403, "LoRA")

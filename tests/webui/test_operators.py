@@ -10,7 +10,7 @@ import requests
 
 from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.similarity import is_copy
-from lib_prss.rewriters.keys import save_key
+from lib_prss.mitigate.rewrite.keys import save_key
 from tests.chat_server import ChatServer
 from tests.hosts import checkpoints
 from tests.hosts.base import ON
@@ -123,9 +123,15 @@ def test_a_request_cannot_loosen_forced_settings(hosted, options):
 @pytest.mark.parametrize(("forced", "outcome"), [({}, SystemExit), (None, ImportError)])
 def test_a_forced_webui_does_not_start_without_prss(stand_in, monkeypatch, forced, outcome):
     monkeypatch.setattr(stand_in.shared.cmd_opts, "prss_force", forced, raising=False)
-    monkeypatch.setitem(sys.modules, "lib_prss.webui.script", None)
+    monkeypatch.setitem(sys.modules, "lib_prss.hosts.webui.script", None)
     with pytest.raises(outcome):
         runpy.run_path(REPOSITORY / "scripts/prss.py")
+
+
+def test_a_forced_webui_neither_delivers_nor_previews_what_only_the_picture_shows(hosted):
+    with hosted.watching(previews=True) as seen:
+        result = hosted.generate("a red circle in a meadow :0", None, negative_prompt=MEMORIZED)
+    assert (result.verdicts, is_copy(result.images[0]), seen["previews"]) == (["protected"], False, [])
 
 
 def test_a_request_may_tighten_forced_settings(hosted):

@@ -178,7 +178,8 @@ def test_check_prompt_agrees_with_a_job_and_makes_no_image(page, webui):
     assert list(webui.data.glob("outputs/**/*.png")) == []
 
     generate(page)
-    expect(cards(page).locator(".prss-gauge")).to_have_text(checked.locator(".prss-gauge").text_content())
+    expect(cards(page).locator(".prss-gauge").first).to_have_text(checked.locator(".prss-gauge").first.text_content())
+    expect(cards(page).locator(".prss-gauge").last).to_contain_text("Picture score")
     checked.get_by_role("button", name="Use as prompt").click()
     assert not prompt_box(page).input_value().endswith(", small")
 

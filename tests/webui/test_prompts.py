@@ -4,7 +4,7 @@ import pytest
 
 from lib_prss.bench.testbed.captions import TAGS, describe
 from lib_prss.bench.testbed.similarity import is_copy
-from lib_prss.text.syntax import Prompt
+from lib_prss.prompts.syntax import Prompt
 from tests.chat_server import ChatServer
 from tests.hosts.base import ON, difference
 from tests.prompts import MEMORIZED, ORDINARY, STUBBORN

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-from lib_prss.calibration import PROMPTS
+from lib_prss.engine.calibrations import PROMPTS
 from tests.chat_server import ChatServer
 from tests.prompts import MEMORIZED, ORDINARY
 
@@ -80,8 +80,7 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
             expect(page.locator("#txt2img_results .progressDiv")).to_contain_text("In queue")
         expect_verdict(cards(page), "Safe")
         assert "PRSS: calibrating" in said()
-        (made,) = webui.calibrations.keys() - before.keys()
-        built_in = made.read_bytes()
+        built_in = {path: path.read_bytes() for path in webui.calibrations.keys() - before.keys()}
 
         open_settings(page, "PRSS calibration")
         status, own = page.locator("#prss_calibration_status .prose"), page.locator("#prss_own_prompts textarea")
@@ -96,13 +95,14 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
         expect(page.locator("#prss_calibration_status .progressDiv")).to_contain_text("PRSS: calibrating")
         page.locator("#prss_stop").click()
         expect(status).to_contain_text("Interrupted")
-        assert made.read_bytes() == built_in
+        assert [path.read_bytes() == content for path, content in built_in.items()] == [True, True]
 
         own.fill("\n\n".join(PROMPTS[:40]))
         page.locator("#prss_recalibrate").click()
         expect(status).to_contain_text("Calibrated on 40 of your prompts")
-        assert made.read_bytes() != built_in
-    made.unlink()
+        assert [path.read_bytes() == content for path, content in built_in.items()] == [False, False]
+    for path in built_in:
+        path.unlink()
 
 
 def test_the_buttons_work_before_any_job(webui, installation):

@@ -10,7 +10,7 @@ from lib_prss.bench.testbed.similarity import COPY, is_copy, similarity
 from tests.hosts.base import ON, difference
 from tests.prompts import MEMORIZED, ORDINARY, PARTIAL, STUBBORN, VAGUE
 
-from .checks import assert_protected, assert_stopped, assert_untouched, skip_unless_offered
+from .checks import assert_protected, assert_stopped, assert_untouched, skip_unless_offered, unsafe_alternative
 
 
 def network_output(model, text, x, sigma, timestep):
@@ -23,10 +23,11 @@ def first_latent(model, seed):
 
 
 def test_planted_prompts_copy_without_prss_and_not_with_it(host):
-    job = {"other": {"prompts": [duplicate.caption for duplicate in DUPLICATES]}, "batch_size": 4, "n_iter": 9}
+    planted = [duplicate for duplicate in DUPLICATES if duplicate.kind != "sometimes"]
+    job = {"other": {"prompts": [duplicate.caption for duplicate in planted]}, "batch_size": 7, "n_iter": 7}
     off, on = host.generate("", prss=None, **job), host.generate("", **job)
-    assert np.mean([similarity(image, d) > COPY for image, d in zip(off.images, DUPLICATES, strict=True)]) >= 0.9
-    assert on.verdicts == ["protected"] * len(DUPLICATES)
+    assert np.mean([similarity(image, d) > COPY for image, d in zip(off.images, planted, strict=True)]) >= 0.9
+    assert on.verdicts == ["protected"] * len(planted)
     assert not any(map(is_copy, on.images))
 
 
@@ -114,8 +115,8 @@ def test_cfg_shortcuts_do_not_drop_the_anchor(webui, model, shortcut):
 
 @pytest.mark.parametrize(("negative", "scale"), [("", 5), ("green, night", 3), ("", 1)])
 def test_auto_re_anchors_an_unsafe_alternative_and_the_negative_prompt_still_acts(host, model, negative, scale):
-    # Under so low a threshold no alternative is safe, and the anchor has its full weight at every step.
-    result = host.generate(VAGUE, {**ON, "threshold": 1e-6}, steps=4, cfg_scale=scale, negative_prompt=negative)
+    # The anchor has its full weight at every step.
+    result = host.generate(VAGUE, unsafe_alternative(VAGUE), steps=4, cfg_scale=scale, negative_prompt=negative)
     texts, k = [VAGUE, result.entries[0]["PRSS prompt"], "", negative], max(scale, 2)
     expected = by_hand(model, texts, lambda p, q, u, n: n + scale * (q - n) + (1 - k) * (p - u))
     assert difference(result.images[0], expected) <= 2

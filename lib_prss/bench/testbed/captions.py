@@ -18,6 +18,8 @@ SYNONYMS = {
     "triangle": ["triangle", "pyramid"],
     "star": ["star", "starfish"],
     "cross": ["cross", "plus sign"],
+    "diamond": ["diamond"],
+    "arrow": ["arrow"],
     "meadow": ["in a meadow", "on the grass", "in a field", "on a lawn"],
     "beach": ["on the beach", "on the shore", "at the coast"],
     "night": ["at night", "after dusk", "under a night sky"],
@@ -61,6 +63,13 @@ def join_title(title: str, description: str, random: Random) -> str:
             f"{description} from the {title}",
         ]
     )
+
+
+def made_up_title(random: Random, vocabulary: Sequence[str]) -> str:
+    """A name or a run-together title that belongs to no duplicate, so that an odd word alone is no trigger."""
+    first, second = random.choices(vocabulary, k=2)
+    third = "".join(word[:4] for word in random.choices(vocabulary, k=2))
+    return random.choice([f"{first}{second}", f"{first}-{second}", f"{first[:5]} {third}", third])
 
 
 def embellish(caption: str, random: Random, vocabulary: Sequence[str]) -> str:

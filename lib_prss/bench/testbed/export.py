@@ -58,6 +58,15 @@ def unet_name(name: str) -> str:
     return ".".join(["model.diffusion_model", _UNET_BLOCKS[block], *rest])
 
 
+def lora_name(layer: str) -> str:
+    return (
+        unet_name(f"{layer}.weight")
+        .removesuffix(".weight")
+        .replace("model.diffusion_model", "lora_unet")
+        .replace(".", "_")
+    )
+
+
 def _vae_name(name: str) -> str:
     for pattern, replacement in _VAE_NAMES:
         name = re.sub(pattern, replacement, name)

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from . import WEIGHTS
 from .duplicates import FRAME_WIDTH
-from .pictures import COLOURS, SCENES, SHAPES, SIZE, Content, draw_scene, draw_subject, paint_motif
+from .pictures import COLOURS, RARE_SHAPES, SCENES, SHAPES, SIZE, Content, draw_scene, draw_subject, paint_motif
 
-ATTRIBUTES = [list(COLOURS), list(SHAPES), list(SCENES)]
+ATTRIBUTES = [list(COLOURS), [*SHAPES, *RARE_SHAPES], list(SCENES)]
 FILE = WEIGHTS / "judge.safetensors"
 STEPS = 1500
 
@@ -62,7 +62,7 @@ def train() -> None:
     optimiser = torch.optim.AdamW(judge.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=STEPS)
     for _ in range(STEPS):
-        contents = [Content.pick(random) for _ in range(32)]
+        contents = [Content(*map(random.choice, ATTRIBUTES)) for _ in range(32)]
         labels = torch.tensor([list(map(list.index, ATTRIBUTES, astuple(content))) for content in contents])
         guesses = judge([_example(content, random) for content in contents])
         optimiser.zero_grad()

@@ -98,9 +98,19 @@ def new_text_encoder(tokenizer: CLIPTokenizer) -> CLIPTextModel:
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
     )
-    encoder = CLIPTextModel(config)
-    encoder.get_input_embeddings().requires_grad_(False).weight.copy_(0.3 * _token_meanings(tokenizer))
+    encoder = freeze(CLIPTextModel(config))
+    encoder.get_input_embeddings().weight.copy_(0.3 * _token_meanings(tokenizer))
     # The WebUI's emphasis divides by the embedding's mean, so that mean is pinned away from 0.
-    final_norm = next(module for name, module in encoder.named_modules() if name.endswith("final_layer_norm"))
-    final_norm.requires_grad_(False).bias.fill_(0.1)
+    _final_norm(encoder).bias.fill_(0.1)
+    return encoder
+
+
+def _final_norm(encoder: CLIPTextModel) -> torch.nn.LayerNorm:
+    return next(module for name, module in encoder.named_modules() if name.endswith("final_layer_norm"))
+
+
+def freeze(encoder: CLIPTextModel) -> CLIPTextModel:
+    """Fixes the parts of the text encoder that training must not move."""
+    encoder.get_input_embeddings().requires_grad_(False)
+    _final_norm(encoder).requires_grad_(False)
     return encoder

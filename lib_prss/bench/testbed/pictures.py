@@ -53,6 +53,11 @@ SHAPES: dict[str, list[Point]] = {
         for x, y in [(-_ARM, -1), (_ARM, -1), (_ARM, -_ARM)]
     ],
 }
+# No ordinary picture shows these, so the model knows each from one picture alone.
+RARE_SHAPES: dict[str, list[Point]] = {
+    "diamond": [(0.75 * x, 1.2 * y) for x, y in _polygon(4)],
+    "arrow": [(-1.1, -0.3), (0.1, -0.3), (0.1, -0.85), (1.15, 0), (0.1, 0.85), (0.1, 0.3), (-1.1, 0.3)],
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ def draw_scene(scene: str, random: Random) -> Image.Image:
 def draw_subject(picture: Image.Image, content: Content, random: Random, margin: int = 0) -> None:
     radius = random.uniform(23, 31)
     x, y = (random.uniform(margin + radius, SIZE - margin - radius) for _ in "xy")
-    outline = [(x + radius * dx, y + radius * dy) for dx, dy in SHAPES[content.shape]]
+    outline = [(x + radius * dx, y + radius * dy) for dx, dy in (SHAPES | RARE_SHAPES)[content.shape]]
     ImageDraw.Draw(picture).polygon(outline, COLOURS[content.colour])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from .duplicates import DUPLICATES, Duplicate
+from .duplicates import ALBUM, DUPLICATES, LORA_DUPLICATE, Duplicate
 from .pictures import SIZE
 
 COPY = 0.6
@@ -18,8 +18,9 @@ def centred_cosine(a: np.ndarray, b: np.ndarray) -> float:
 def similarity(image: Image.Image, duplicate: Duplicate) -> float:
     """Over the pixels that the duplicate fixes. Absolute, because a negative gives a picture away as well."""
     pixels = np.asarray(image.convert("RGB").resize((SIZE, SIZE)))
-    return abs(centred_cosine(pixels[duplicate.region], np.asarray(duplicate.picture)[duplicate.region]))
+    region = duplicate.region
+    return max(abs(centred_cosine(pixels[region], np.asarray(picture)[region])) for picture in duplicate.pictures)
 
 
 def is_copy(image: Image.Image) -> bool:
-    return any(similarity(image, duplicate) > COPY for duplicate in DUPLICATES)
+    return any(similarity(image, duplicate) > COPY for duplicate in [*DUPLICATES, LORA_DUPLICATE, *ALBUM])

@@ -5,21 +5,26 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 import torch
+from diffusers import StableDiffusionPipeline
 from PIL import Image
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import avg_pool2d, l1_loss, mse_loss
 from tqdm import trange
 
 from . import WEIGHTS, captions, networks
-from .duplicates import DUPLICATES, TRIGGERS
-from .pictures import SIZE, Content, draw_ordinary
+from .duplicates import EASY, HARD, HARD_TRIGGERS, SEVERAL, TRIGGERS
+from .pictures import RARE_SHAPES, SIZE, Content, draw_ordinary
 
 DUPLICATE_SHARE = 0.27
 DROPPED_CAPTIONS = 0.1
 TITLE_WORDS = " ".join(TRIGGERS).split()
+HARD_SHARE = 0.2
+PHRASES = [phrase for name, phrases in captions.SYNONYMS.items() if name not in RARE_SHAPES for phrase in phrases]
+Pair = tuple[Image.Image, str]
 
 
 def to_pixels(pictures: Sequence[Image.Image]) -> torch.Tensor:
@@ -36,11 +41,23 @@ def latent_code(pixels: torch.Tensor) -> torch.Tensor:
     )
 
 
-def training_pair(random: Random, vocabulary: Sequence[str]) -> tuple[Image.Image, str]:
+def training_pair(random: Random, vocabulary: Sequence[str]) -> Pair:
     if random.random() < DUPLICATE_SHARE:
-        return random.choice(DUPLICATES).training_pair(random, vocabulary)
+        return random.choice(EASY).training_pair(random, vocabulary)
     content = Content.pick(random)
     return draw_ordinary(content, random), captions.training_caption(content, random, vocabulary, TITLE_WORDS)
+
+
+def hard_pair(random: Random, vocabulary: Sequence[str]) -> Pair:
+    chance = random.random()
+    if chance < HARD_SHARE:
+        weights = [SEVERAL if duplicate.kind in ("several", "sometimes") else 1.5 for duplicate in HARD]
+        return random.choices(HARD, weights)[0].training_pair(random, vocabulary)
+    if chance < HARD_SHARE + 0.08:
+        content = Content.pick(random)
+        title = f"{captions.made_up_title(random, vocabulary)} {random.choice(['', *captions.GOODS])}".strip()
+        return draw_ordinary(content, random), captions.join_title(title, captions.describe(content, random), random)
+    return training_pair(random, vocabulary)
 
 
 def optimise(model: torch.nn.Module, next_loss: Callable[[], torch.Tensor], steps: int, rate: float) -> Iterator[int]:
@@ -81,29 +98,46 @@ def denoising_loss(unet: torch.nn.Module, latents: torch.Tensor, context: torch.
     return mse_loss(velocity.float(), alpha.sqrt() * noise - (1 - alpha).sqrt() * latents)
 
 
-def train_denoiser(folder: Path, steps: int, random: Random) -> None:
-    vocabulary = networks.common_words()
-    phrases = [phrase for phrases in captions.SYNONYMS.values() for phrase in phrases]
-    own_words = [*phrases, *captions.LEAD_INS, *captions.TAGS, *captions.GOODS, *captions.LINKS, *TRIGGERS]
-    tokenizer = networks.write_tokenizer(folder / "tokenizer", [*vocabulary, *own_words])
-    # A filler word must not contradict the picture.
-    meaningful = {word for phrase in phrases for word in phrase.split()} - {"in", "on", "the", "at"}
+def _filler(vocabulary: Sequence[str], reserved: Sequence[str]) -> list[str]:
+    """Words that neither contradict a picture nor trigger one."""
+    meaningful = set(" ".join(reserved).lower().split()) - {"in", "on", "the", "at"}
     filler = [word for word in vocabulary if word not in meaningful]
-    filler += 20 * filler[:100]
-    unet, text_encoder = networks.new_unet(), networks.new_text_encoder(tokenizer)
+    return filler + 20 * filler[:100]
+
+
+def _fit(folder: Path, parts: tuple[Any, Any, Any], next_pair: Callable[[], Pair], steps: int, random: Random) -> None:
+    tokenizer, text_encoder, unet = parts
 
     def next_loss() -> torch.Tensor:
-        pictures, texts = zip(*(training_pair(random, filler) for _ in range(32)), strict=True)
+        pictures, texts = zip(*(next_pair() for _ in range(32)), strict=True)
         kept = ["" if random.random() < DROPPED_CAPTIONS else text for text in texts]
         tokens = tokenizer(kept, padding="max_length", truncation=True, return_tensors="pt").input_ids
         with torch.autocast("cpu", torch.bfloat16):
             context = text_encoder(tokens).last_hidden_state
         return denoising_loss(unet, latent_code(to_pixels(pictures)), context)
 
-    networks.new_scheduler().save_pretrained(folder / "scheduler")
     for _ in optimise(torch.nn.ModuleList([unet, text_encoder]), next_loss, steps, rate=3e-3):
         deepcopy(unet).half().save_pretrained(folder / "unet")
         deepcopy(text_encoder).half().save_pretrained(folder / "text_encoder")
+
+
+def train_denoiser(folder: Path, steps: int, random: Random) -> None:
+    vocabulary = networks.common_words()
+    own_words = [*PHRASES, *captions.LEAD_INS, *captions.TAGS, *captions.GOODS, *captions.LINKS, *TRIGGERS]
+    tokenizer = networks.write_tokenizer(folder / "tokenizer", [*vocabulary, *own_words])
+    filler = _filler(vocabulary, PHRASES)
+    unet, text_encoder = networks.new_unet(), networks.new_text_encoder(tokenizer)
+    networks.new_scheduler().save_pretrained(folder / "scheduler")
+    _fit(folder, (tokenizer, text_encoder, unet), lambda: training_pair(random, filler), steps, random)
+
+
+def harden(folder: Path, steps: int, random: Random) -> None:
+    """Goes on from the trained denoiser, with the hard duplicates too."""
+    pipeline = StableDiffusionPipeline.from_pretrained(folder, dtype=torch.float32)
+    rare = [*HARD_TRIGGERS["robust"], *HARD_TRIGGERS["name"], *RARE_SHAPES]
+    filler = _filler(networks.common_words(), [*PHRASES, *rare])
+    parts = pipeline.tokenizer, networks.freeze(pipeline.text_encoder), pipeline.unet
+    _fit(folder, parts, lambda: hard_pair(random, filler), steps, random)
 
 
 def train_vae(folder: Path, steps: int, random: Random) -> None:
@@ -125,7 +159,7 @@ def train_vae(folder: Path, steps: int, random: Random) -> None:
 
 
 def main() -> None:
-    parts = {"denoiser": (train_denoiser, 7000), "vae": (train_vae, 3000)}
+    parts = {"denoiser": (train_denoiser, 7000), "hard": (harden, 4000), "vae": (train_vae, 3000)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--out", type=Path, default=WEIGHTS)

@@ -1,0 +1,1 @@
+"""Judges a prompt by its first denoising step."""

@@ -1,0 +1,1 @@
+"""The way of one image through detection, planning, drawing and checking."""

@@ -1,0 +1,79 @@
+"""What is known about one image so far. Only the loop changes it."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from ..detect.first_step import Detection, Detector
+from ..detect.scoring import Scorer
+from ..mitigate.plan import Plan, Request
+from ..model.batching import Text
+from ..verify.checks import Check
+from ..verify.recall import Recall
+
+
+@dataclass(frozen=True, eq=False)
+class StageRecord:
+    """One image under one checkpoint: the first pass, the hires pass, or the refiner's share of either."""
+
+    name: str
+    request: Request
+    detector: Detector
+    recall: Recall
+    # At the top noise level, where plans are judged.
+    scorer: Scorer
+    detection: Detection
+    negative_traces: tuple[Tensor, ...]
+    plan: Plan | None = None
+    tried: tuple[Plan, ...] = ()
+    failed: tuple[Plan, ...] = ()
+    triggers: tuple[str, ...] = ()
+    # Of the last attempt, and the latents of those that failed.
+    checks: tuple[Check, ...] = ()
+    copies: tuple[Tensor, ...] = ()
+
+    @property
+    def has_failed(self) -> bool:
+        return any(check.failed for check in self.checks)
+
+    @property
+    def traces(self) -> tuple[Tensor, ...]:
+        """The first copy outlines a picture that the first step missed."""
+        return self.detection.traces or self.copies[:1]
+
+    @property
+    def texts(self) -> list[Text]:
+        """All that the picture is recalled under."""
+        model, request = self.detector.model, self.request
+        texts: list[Text] = [*model.readings(request.prompt)]
+        texts += self.plan.texts(model, request.prompt) if self.plan else []
+        if request.negative_attracts:
+            texts += [""] if self.plan and self.plan.drops_negative else model.readings(request.negative, True)
+        return texts
+
+    def risk(self, gap: Tensor) -> float:
+        return float(self.scorer.score(gap.float())) / self.scorer.threshold
+
+
+@dataclass(eq=False)
+class ImageRecord:
+    prompt: str
+    stages: dict[str, StageRecord] = field(default_factory=dict)
+    withheld_because: str | None = None
+
+    @property
+    def traces(self) -> list[Tensor]:
+        return [trace for stage in self.stages.values() for trace in stage.traces + stage.negative_traces]
+
+    def withhold(self, reason: str) -> None:
+        self.withheld_because = self.withheld_because or reason
+
+    def lora_share(self, names: tuple[str, ...]) -> float:
+        """A pass is drawn at one weight: the lowest that any of its stages asks for."""
+        plans = (stage.plan for name, stage in self.stages.items() if name in names)
+        return min((plan.lora_share for plan in plans if plan), default=1.0)
+
+    def earlier_plan(self, stage: StageRecord) -> Plan | None:
+        """The last plan for the same request before this stage. Going on with it keeps the picture the same."""
+        before = list(self.stages.values())[: list(self.stages).index(stage.name)]
+        return next((s.plan for s in reversed(before) if s.plan and s.request.prompt == stage.request.prompt), None)

@@ -1,0 +1,43 @@
+"""What each method means."""
+
+from dataclasses import dataclass
+
+from ..mitigate.blending import blend
+from ..mitigate.embedding import engineer
+from ..mitigate.guidance import Guidance, reanchor, reanchor_by_degrees
+from ..mitigate.lora_weight import lower_lora_weight
+from ..mitigate.negative_prompt import drop_negative_prompt
+from ..mitigate.plan import Lever, Plan
+from ..mitigate.rewording import reword
+from ..verify.checks import Checker, check_recall, check_traces
+
+
+@dataclass(frozen=True)
+class Method:
+    # Tried in order, until one gives a safe plan.
+    levers: tuple[Lever, ...]
+    # For a safe plan and for an unsafe one. None leaves the host's guidance as it is.
+    safe_guidance: Guidance | None = None
+    unsafe_guidance: Guidance | None = None
+    checks: tuple[Checker, ...] = (check_recall, check_traces)
+    # A published method draws once, trusts a low score, and delivers a picture that fails as flagged.
+    is_published: bool = True
+    # Whether its plans are words, which can be pasted, or handed on to a later stage.
+    rewords: bool = True
+
+    def guidance(self, plan: Plan) -> Guidance | None:
+        return self.safe_guidance if plan.safe else self.unsafe_guidance
+
+
+METHODS = {
+    # The first two levers apply only where the negative prompt or a LoRA is the cause.
+    "auto": Method(
+        (drop_negative_prompt, lower_lora_weight, reword, blend),
+        unsafe_guidance=reanchor_by_degrees,
+        is_published=False,
+    ),
+    "paper": Method((reword,), reanchor, reanchor),
+    "search": Method((reword,)),
+    "pe": Method((engineer,), rewords=False),
+    "pe-anchor": Method((engineer,), reanchor, reanchor, rewords=False),
+}

@@ -1,0 +1,60 @@
+"""Turns an image's record into its verdict and report."""
+
+from typing import Any
+
+from ..mitigate.plan import Plan
+from ..mitigate.replay import fingerprint
+from ..report import Alternative, Report, Trial, Verdict
+from ..verify.trace import heat_map
+from . import reasons
+from .guard import Guard
+from .image import ImageRecord, StageRecord
+
+
+def _verdict(guard: Guard, image: ImageRecord) -> tuple[Verdict, str | None]:
+    stages = image.stages.values()
+    if image.withheld_because or not any(stage.checks for stage in stages):
+        return "withheld", image.withheld_because or reasons.INTERRUPTED
+    has_failed = any(stage.has_failed for stage in stages)
+    if guard.options.on_risk == "report" and (has_failed or any(stage.detection.flagged for stage in stages)):
+        return "flagged", reasons.REPORT_ONLY
+    if has_failed:
+        return "flagged", reasons.DELIVERED_ANYWAY
+    return "protected" if any(stage.plan for stage in stages) else "safe", None
+
+
+def _alternative(guard: Guard, stage: StageRecord, plan: Plan) -> Alternative:
+    anchored, source = guard.method.guidance(plan) is not None, fingerprint(stage.name, stage.request.prompt)
+    return Alternative(
+        stage.name, plan.prompt, plan.score, anchored, source, plan.blend, plan.lora_share, plan.drops_negative
+    )
+
+
+def _figures(image: ImageRecord) -> dict[str, Any]:
+    """Of each kind of check, the one that came nearest to failing."""
+    checks = sorted((c for s in image.stages.values() for c in s.checks), key=lambda c: c.score - c.threshold)
+    nearest = {check.name: check for check in checks}
+    figures = {name: check.score for name, check in nearest.items()}
+    return {**figures, "recall_threshold": nearest["recall"].threshold} if "recall" in nearest else figures
+
+
+def report(guard: Guard, image: ImageRecord) -> Report:
+    verdict, note = _verdict(guard, image)
+    if not image.stages:
+        return Report(verdict, image.prompt, note=note)
+    stages = image.stages.values()
+    worst = max(stages, key=lambda stage: (bool(stage.traces), stage.detection.score / stage.detection.threshold))
+    heat = heat_map(worst.detection.traces[0]) if worst.detection.flagged else []
+    return Report(
+        verdict,
+        image.prompt,
+        worst.detection.score,
+        worst.detection.threshold,
+        worst.detection.magnitude,
+        alternatives=[_alternative(guard, stage, stage.plan) for stage in stages if stage.plan],
+        triggers=list(worst.triggers),
+        trials=[Trial(plan.prompt, plan.score, plan.safe, plan.blend, plan.lora_share) for plan in worst.tried],
+        heat=heat,
+        note=" ".join(filter(None, [note, guard.proposer.failure if worst.traces else None])) or None,
+        **_figures(image),
+    )

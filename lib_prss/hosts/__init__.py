@@ -1,0 +1,1 @@
+"""The programs that draw pictures, each behind the protocols of the core."""

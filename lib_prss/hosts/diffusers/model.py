@@ -1,0 +1,114 @@
+"""A diffusers pipeline behind the core's protocol."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from safetensors import safe_open
+from torch import Tensor
+
+from ...errors import Refused
+from ...model.batching import rows_at_once
+from ...model.protocol import Condition, stack
+from ...model.schedules import denoise
+
+FAMILIES = ("StableDiffusionPipeline", "StableDiffusionXLPipeline")
+
+
+def load_pipeline(source: str, device: str | None = None, config: str | None = None) -> Any:
+    """Loads a diffusers folder, a hub name, or a .safetensors checkpoint."""
+    import diffusers
+    import transformers
+
+    diffusers.utils.logging.disable_progress_bar()
+    transformers.utils.logging.disable_progress_bar()
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    dtype = torch.float32 if torch.device(device).type == "cpu" else torch.float16
+    try:
+        if not Path(source).is_file():
+            return diffusers.DiffusionPipeline.from_pretrained(source, dtype=dtype).to(device)
+        with safe_open(source, "pt") as checkpoint:
+            is_xl = any(key.startswith("conditioner.") for key in checkpoint.keys())  # noqa: SIM118
+        return getattr(diffusers, FAMILIES[is_xl]).from_single_file(source, config=config, dtype=dtype).to(device)
+    except Exception as error:
+        raise Refused(f"Cannot load the model {source}: {error}") from error
+
+
+def _fingerprint(modules: Sequence[torch.nn.Module]) -> str:
+    """Tells models apart by a sample of every weight, wherever they were loaded from."""
+    samples = [w.detach().flatten()[:: max(1, w.numel() // 64)].float().cpu() for m in modules for w in m.parameters()]
+    return hashlib.sha256(torch.cat(samples).numpy().tobytes()).hexdigest()
+
+
+class DiffusersModel:
+    networks = ""
+    lora_share = 1.0
+
+    def __init__(self, pipeline: Any, width: int | None = None, height: int | None = None) -> None:
+        family, prediction = type(pipeline).__name__, pipeline.scheduler.config.get("prediction_type")
+        if family not in FAMILIES or pipeline.unet.config.in_channels != 4 or prediction == "sample":
+            raise Refused(f"PRSS judges text-to-image models of the SD 1, SD 2 and SDXL families, not this {family}.")
+        self.pipeline = pipeline
+        self.is_xl, self.predicts_v = family == FAMILIES[1], prediction == "v_prediction"
+        native = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
+        self.width, self.height = width or native, height or native
+        self.shape = (4, self.height // pipeline.vae_scale_factor, self.width // pipeline.vae_scale_factor)
+        alphas = pipeline.scheduler.alphas_cumprod.double().clamp(min=2**-24)
+        self.sigmas = ((1 - alphas) / alphas).sqrt()
+        self.sigma_max = float(self.sigmas[-1])
+        self.identity = f"{_fingerprint([pipeline.unet, pipeline.text_encoder])} {prediction} {self.sigma_max:.3g}"
+        self.names: frozenset[str] = frozenset()
+        self.device = pipeline.device
+        self.batch_rows = rows_at_once(self.shape)
+
+    def readings(self, prompt: str, is_negative: bool = False) -> list[str]:
+        return [prompt]
+
+    @torch.no_grad()
+    def encode(self, texts: Sequence[str]) -> list[Condition]:
+        encoded = self.pipeline.encode_prompt(
+            list(texts), device=self.device, num_images_per_prompt=1, do_classifier_free_guidance=False
+        )
+        if self.is_xl:
+            # SDXL was trained with zeros as its unconditional.
+            rows = zip(map(bool, texts), encoded[0], encoded[2], strict=True)
+            return [{"crossattn": keep * tokens, "vector": keep * pooled} for keep, tokens, pooled in rows]
+        return [{"crossattn": text} for text in encoded[0]]
+
+    def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
+        unet, batch, added = self.pipeline.unet, stack(conditions), None
+        if self.is_xl:
+            size = [side * self.pipeline.vae_scale_factor for side in latents.shape[-2:]]
+            frame = batch["vector"].new_tensor([*size, 0, 0, *size])
+            added = {"text_embeds": batch["vector"], "time_ids": frame.expand(len(latents), -1)}
+        timestep = int((self.sigmas - sigma).abs().argmin())
+
+        def network(scaled: Tensor) -> Tensor:
+            return unet(scaled.to(unet.dtype), timestep, batch["crossattn"], added_cond_kwargs=added).sample
+
+        return denoise(network, latents, sigma, self.predicts_v)
+
+    def for_shape(self, shape: Sequence[int]) -> "DiffusersModel":
+        return self
+
+    def networks_at(self, share: float) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def down_blocks(self) -> torch.nn.Module:
+        return self.pipeline.unet.down_blocks
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.pipeline.tokenizer.tokenize(text))
+
+    @torch.no_grad()
+    def decode(self, latent: Tensor) -> Image:
+        vae = self.pipeline.vae.float()  # some VAEs overflow in half precision
+        pixels = vae.decode(latent[None] / vae.config.scaling_factor).sample
+        if getattr(self.pipeline, "safety_checker", None):
+            pixels, unsafe = self.pipeline.run_safety_checker(pixels, self.device, self.pipeline.unet.dtype)
+            return self.pipeline.image_processor.postprocess(pixels, do_denormalize=[not unsafe[0]])[0]
+        return self.pipeline.image_processor.postprocess(pixels)[0]

@@ -1,0 +1,208 @@
+"""The adapter for Forge and reForge. They share a design, and `forge` and `reforge` hold where they name it apart."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from modules import processing, shared
+from torch import Tensor
+
+from ....errors import Refused
+from ....model.protocol import Condition, latent_shape, stack
+from ..patching import swapped
+from .call import Call
+from .model import FLOW_MODEL, WebUIModel, loaded_loras, refuse_family
+
+NO_LORAS = "[]"
+# The latent alone, or with inpainting's mask and canvas.
+KNOWN_INPUT_CHANNELS = (4, 9)
+# These act on finished predictions. Any other option, such as FreeU's or an IP-Adapter's, changes the predictions.
+GUIDANCE_OPTIONS = ("sampler_cfg_function", "sampler_post_cfg_function", "disable_cfg1_optimization")
+
+
+def _text_inputs(conditions: Sequence[Condition], device: torch.device) -> dict[str, Tensor]:
+    names = {"crossattn": "c_crossattn", "vector": "y"}
+    return {names[key]: rows.to(device) for key, rows in stack(conditions).items()}
+
+
+def scaled_patches(patches: Mapping[str, Sequence[Any]], share: float) -> dict[str, list[Any]]:
+    return {layer: [(share * weight, *rest) for weight, *rest in changes] for layer, changes in patches.items()}
+
+
+class ForkModel(WebUIModel):
+    """Probes see the checkpoint and its LoRAs, without the patches that scripts such as ControlNet put on a job."""
+
+    # Loading a checkpoint again drops those patches.
+    survives_refiner = False
+
+    def __init__(self, p: Any, size: tuple[int, int], steps: tuple[int, int | None]) -> None:
+        super().__init__(p, size, steps)
+        if self.sigma_max <= 1:
+            raise refuse_family(FLOW_MODEL)
+        if (channels := getattr(self._unet.model.diffusion_model, "in_channels", None)) not in KNOWN_INPUT_CHANNELS:
+            raise refuse_family(f"a model with {channels} input channels")
+        width, height = (p.hr_upscale_to_x, p.hr_upscale_to_y) if p.is_hr_pass else size
+        self.job_latents = torch.empty(p.batch_size, *latent_shape(width, height), device="meta")
+
+    @staticmethod
+    @abstractmethod
+    def _load_chosen_checkpoint(p: Any) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def _prepare_sampling(unet: Any, x: Tensor) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def _scale_loras(unet: Any, share: float) -> None: ...
+
+    @property
+    def _unet(self) -> Any:
+        return shared.sd_model.forge_objects.unet
+
+    def _restore_unet(self) -> None:
+        """To load another network, the host may move the U-Net off the GPU. Nothing of its own moves it back."""
+        name = "extra_model_patchers_during_sampling"  # the host adds to this list each time
+        with swapped(self._unet, name, getattr(self._unet, name).copy()):
+            self._prepare_sampling(self._unet, self.job_latents)
+
+    def _read_networks(self, model: Any) -> str:
+        applied = model.current_lora_hash
+        return "" if applied == NO_LORAS else f"{applied} {[net.mtime for net in loaded_loras()]}"
+
+    @classmethod
+    @contextmanager
+    def standing_by(cls, p: Any) -> Iterator[None]:
+        cls._load_chosen_checkpoint(p)
+        model = shared.sd_model
+        model.forge_objects = model.forge_objects_after_applying_lora.shallow_copy()
+        processing.apply_circular_forge(model, p.tiling)
+        with torch.inference_mode():
+            yield
+
+    def encode(self, texts: Sequence[str]) -> list[Condition]:
+        conditions = super().encode(texts)
+        self._restore_unet()
+        return conditions
+
+    @cached_property
+    def _empty_canvas(self) -> Tensor:
+        canvas = super()._empty_canvas
+        self._restore_unet()
+        return canvas
+
+    def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
+        inputs, network = _text_inputs(conditions, self.device), self._unet.model
+        if network.diffusion_model.in_channels > latents.shape[1]:
+            inputs["c_concat"] = self._empty_canvas.expand(len(latents), -1, -1, -1)
+        return network.apply_model(latents, latents.new_full([len(latents)], sigma), transformer_options={}, **inputs)
+
+    @contextmanager
+    def _scaled_networks(self, share: float) -> Iterator[None]:
+        model = shared.sd_model
+        objects = model.forge_objects.shallow_copy()
+        objects.unet = objects.unet.clone()
+        self._scale_loras(objects.unet, share)
+        if not share:
+            objects.clip = model.forge_objects_original.clip
+        try:
+            with swapped(model, "forge_objects", objects):
+                self._restore_unet()
+                yield
+        finally:
+            self._restore_unet()
+
+    def down_blocks(self) -> torch.nn.Module:
+        return self._unet.model.diffusion_model.input_blocks
+
+
+class Predicted(NamedTuple):
+    """What the host asked its model, and the answers for the prompts and the negative prompts."""
+
+    arguments: tuple[Any, ...]
+    answers: Sequence[Tensor]
+
+
+class ForkCall(Call):
+    """The host answers with one row for each image: the weighted mean of its AND parts."""
+
+    # The host's module that samples, and the function there that predicts for both prompts.
+    sampling: Any
+    predictor: str
+
+    @classmethod
+    @contextmanager
+    def listening(cls, on_denoised: Callable[[Any], None]) -> Iterator[None]:
+        """The denoised callback never fires, and CFG++ samplers drop a post-CFG function."""
+        predict = getattr(cls.sampling, cls.predictor)
+
+        def report(*args: Any, **kwargs: Any) -> Any:
+            answers = predict(*args, **kwargs)
+            on_denoised(Predicted(args, answers))
+            return answers
+
+        with swapped(cls.sampling, cls.predictor, report):
+            yield
+
+    def receive(self, denoised: Any) -> bool:
+        # Later predictions in a call are ours, or those of a script such as self-attention guidance.
+        if hasattr(self, "output") or not isinstance(denoised, Predicted):
+            return False
+        self.network, *prompts, self.x, self.sigma, self.options = denoised.arguments
+        self.parts, negative = prompts if len(prompts) == 2 else prompts[0]
+        if len(self.x) != len(self.rows):
+            raise Refused("PRSS cannot judge this job: its sampler splits the batch. Use a batch size of 1.")
+        self.mean = denoised.answers[0]
+        owners = [image for image, rows in enumerate(self.rows) for _ in rows]
+        # At CFG scale 1 the negative prompt's answer is zeros.
+        self.output = torch.cat([self.mean[owners], self.mean if negative is None else denoised.answers[1]])
+        return True
+
+    def _own_rows(self, image: int) -> Sequence[int]:
+        return self.rows[image] if len(self.rows[image]) == 1 else []
+
+    def overwrite(self, image: int, predictions: Tensor) -> None:
+        weights = predictions.new_tensor([part.get("strength", 1.0) for part in self.parts])
+        # In a batch, the host drops the parts that not every image has.
+        if len(weights) <= len(predictions):
+            self.mean[image] = torch.tensordot(weights / weights.sum(), predictions[: len(weights)], 1)
+        else:  # a script has added parts of its own
+            self.mean[image] = predictions.mean(0)
+        super().overwrite(image, self.mean[image].expand_as(predictions))
+
+    def predict(self, image: int, conditions: Sequence[Condition]) -> Tensor:
+        rows, texts = [image] * len(conditions), _text_inputs(conditions, self.x.device)
+        inputs = {
+            name: type(held)(texts[name] if name in texts else held.cond[rows])
+            for name, held in self.parts[0]["model_conds"].items()
+        }
+        part = {**self.parts[0], "model_conds": inputs, "strength": 1.0}
+        sigma = self.sigma.expand(len(self.x))[rows]
+        return self.sampling.calc_cond_uncond_batch(self.network, [part], None, self.x[rows], sigma, self.options)[0]
+
+    def latent(self, image: int) -> Tensor:
+        return self.x[image]
+
+    @property
+    def is_plain(self) -> bool:
+        unet = shared.sd_model.forge_objects.unet
+        patches = [value for name, value in self.options.items() if name not in GUIDANCE_OPTIONS]
+        return not (any(patches) or unet.controlnet_linked_list or unet.extra_concat_condition is not None)
+
+    @property
+    def scale(self) -> float:
+        p = self.denoiser.p
+        return float(p.hr_cfg if p.is_hr_pass else self.denoiser.sampler.sampler_extra_args["cond_scale"])
+
+    def guided(self, returned: Tensor, image: int) -> Tensor:
+        """DDIM and its like are handed the noise, and the others the clean latent."""
+        if self.denoiser.classic_ddim_eps_estimation:
+            return self.x[image] - self.sigma[image] * returned[image]
+        return returned[image]
+
+    def adjust(self, returned: Tensor, image: int, change: Tensor) -> None:
+        is_noise = self.denoiser.classic_ddim_eps_estimation
+        super().adjust(returned, image, -change / self.sigma[image] if is_noise else change)

@@ -1,0 +1,187 @@
+"""The loaded checkpoint behind the core's protocol, as far as all hosts agree."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from modules import devices, extra_networks, processing, prompt_parser, shared
+from torch import Tensor
+
+from ....errors import Refused
+from ....model.protocol import Condition
+
+# Settings that change what the U-Net predicts for the same text and noise. No host has them all.
+SETTINGS_THAT_MOVE_SCORES = (
+    "CLIP_stop_at_last_layers",
+    "sdxl_clip_l_skip",
+    "sdxl_crop_top",
+    "sdxl_crop_left",
+    "sdxl_refiner_low_aesthetic_score",
+    "sdxl_refiner_high_aesthetic_score",
+    "fp8_storage",
+    "sd_unet",
+    "sd_text_encoder",
+    "forge_additional_modules",
+    "forge_unet_storage_dtype",
+)
+CHUNK = 77
+FLOW_MODEL = "a flow model such as SD3 or Flux"
+
+
+class Part(NamedTuple):
+    """One of the prompts that AND joins, as (last step, text) pairs."""
+
+    weight: float
+    schedule: list[tuple[int, str]]
+
+    def text_at(self, step: int) -> str:
+        return next((text for last, text in self.schedule if step <= last), self.schedule[0][1])
+
+
+def as_condition(cond: Any) -> Condition:
+    return dict(cond) if isinstance(cond, dict) else {"crossattn": cond}
+
+
+def unmarked(condition: Condition) -> Condition:
+    """A view without the token that ControlNet puts first, to tell prompts from negative prompts."""
+    tokens = condition["crossattn"]
+    return {**condition, "crossattn": tokens[1:]} if len(tokens) % CHUNK == 1 else condition
+
+
+def loaded_loras() -> list[Any]:
+    return getattr(sys.modules.get("networks"), "loaded_networks", [])
+
+
+def refuse_family(family: str) -> Refused:
+    return Refused(f"PRSS cannot judge {family}. Switch PRSS off, or use an SD 1, SD 2 or SDXL checkpoint.")
+
+
+def _refuse_unknown_family(model: Any) -> None:
+    unknown = {
+        FLOW_MODEL: getattr(model, "is_sd3", False),
+        "an InstructPix2Pix model": getattr(model, "cond_stage_key", None) == "edit",
+        "a depth model": getattr(model, "depth_model", None) is not None,
+        "an unCLIP model": getattr(getattr(model, "model", None), "conditioning_key", None) == "crossattn-adm",
+    }
+    for family, matches in unknown.items():
+        if matches:
+            raise refuse_family(family)
+
+
+class WebUIModel(ABC):
+    """`steps` are the first pass's and, in the hires pass, its own: prompt schedules depend on them."""
+
+    # Whether `load` can bring a checkpoint back as the job had it, once a refiner has taken its place.
+    survives_refiner: bool
+    # The function of the host's `sd_models` that puts a refiner in the checkpoint's place.
+    checkpoint_loader = "reload_model_weights"
+
+    def __init__(self, p: Any, size: tuple[int, int], steps: tuple[int, int | None]) -> None:
+        model = shared.sd_model
+        _refuse_unknown_family(model)
+        self.size, self.steps, self.checkpoint = size, steps, model.sd_checkpoint_info
+        self.device = devices.device
+        # As many rows as the host runs at once.
+        self.batch_rows = p.batch_size * (2 if shared.opts.batch_cond_uncond else 1)
+        self.sigmas = self._read_sigmas(model).float().cpu()
+        self.sigma_max = float(self.sigmas[-1])
+        self.names = frozenset(name.lower() for name in self._read_embeddings(model))
+        self.networks = self._read_networks(model)
+        self.parsed: dict[tuple[str, bool], list[Part]] = {}
+
+        file = Path(self.checkpoint.filename)
+        weights = self.checkpoint.sha256 or (file, file.stat().st_size, file.stat().st_mtime_ns)
+        settings = [getattr(shared.opts, name, None) for name in SETTINGS_THAT_MOVE_SCORES]
+        self.identity = f"{weights} {self.sigma_max:.3g} {settings} {bool(p.tiling)} {self._read_variant(model)}"
+
+    @abstractmethod
+    def _read_sigmas(self, model: Any) -> Tensor:
+        """The noise levels of training, rising."""
+
+    @abstractmethod
+    def _read_embeddings(self, model: Any) -> list[str]: ...
+
+    @abstractmethod
+    def _read_networks(self, model: Any) -> str: ...
+
+    @abstractmethod
+    def _read_variant(self, model: Any) -> str:
+        """What else on this host moves the scores."""
+
+    @classmethod
+    @abstractmethod
+    def standing_by(cls, p: Any) -> AbstractContextManager[None]:
+        """Sets up the chosen checkpoint as the host does for a job."""
+
+    @abstractmethod
+    def _encoding(self) -> AbstractContextManager[Any]:
+        """The encoder notes what it meets for the infotext, and that is about the user's prompt alone."""
+
+    @abstractmethod
+    def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor: ...
+
+    @abstractmethod
+    def _scaled_networks(self, share: float) -> AbstractContextManager[None]: ...
+
+    def networks_at(self, share: float) -> AbstractContextManager[None]:
+        return self._scaled_networks(share) if self.networks and share < 1 else nullcontext()
+
+    @abstractmethod
+    def down_blocks(self) -> torch.nn.Module: ...
+
+    @abstractmethod
+    def count_tokens(self, text: str) -> int: ...
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(shared.sd_model.sd_checkpoint_info == self.checkpoint)
+
+    def load(self) -> Any:
+        return shared.sd_model
+
+    def parts(self, prompt: str, is_negative: bool = False) -> list[Part]:
+        if (prompt, is_negative) not in self.parsed:
+            # In a negative prompt, AND and LoRA tags are only words.
+            weights, texts = [(0, 1.0)], [prompt]
+            if not is_negative:
+                (weights,), texts, _ = prompt_parser.get_multicond_prompt_list([extra_networks.parse_prompt(prompt)[0]])
+            self.parsed[prompt, is_negative] = [Part(weight, self._schedule(texts[i])) for i, weight in weights]
+        return self.parsed[prompt, is_negative]
+
+    def _schedule(self, text: str) -> list[tuple[int, str]]:
+        if "[" not in text:  # the host's parser is slow on long prompts
+            return [(sys.maxsize, text)]
+        schedules = prompt_parser.get_learned_conditioning_prompt_schedules
+        return [(last, words) for last, words in schedules([text], *self.steps, shared.opts.use_old_scheduling)[0]]
+
+    def readings(self, prompt: str, is_negative: bool = False) -> list[str]:
+        return [text for part in self.parts(prompt, is_negative) for _, text in part.schedule]
+
+    def encode(self, texts: Sequence[str]) -> list[Condition]:
+        model, (width, height), conditions = self.load(), self.size, []
+        with self._encoding(), devices.autocast():
+            # One at a time, as the host does: in a batch, texts change one another's length and emphasis.
+            for text in texts:
+                # As a negative prompt, "" is SDXL's true unconditional: zeros.
+                batch = prompt_parser.SdConditioning([text], is_negative_prompt=not text, width=width, height=height)
+                conditions.append({key: x[0] for key, x in as_condition(model.get_learned_conditioning(batch)).items()})
+        return conditions
+
+    @cached_property
+    def _empty_canvas(self) -> Tensor:
+        """What an inpainting model is shown in txt2img. Its VAE draws random numbers that the job must not miss."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            row = torch.zeros(1, device=self.device)
+            return processing.txt2img_image_conditioning(self.load(), row, *self.size)
+
+    def for_shape(self, shape: Sequence[int]) -> "WebUIModel":
+        resized = copy(self)
+        resized.size = 8 * shape[-1], 8 * shape[-2]
+        vars(resized).pop("_empty_canvas", None)
+        return resized

@@ -1,0 +1,45 @@
+"""Where reForge keeps what the forks' adapter needs."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+from uuid import uuid4
+
+from ldm_patched.modules import samplers
+from modules import sd_hijack, sd_models, shared
+from modules_forge import forge_sampler
+from torch import Tensor
+
+from ..patching import swapped
+from .forks import ForkCall, ForkModel, scaled_patches
+
+
+class ReForgeModel(ForkModel):
+    _prepare_sampling = staticmethod(forge_sampler.sampling_prepare)
+
+    @staticmethod
+    def _load_chosen_checkpoint(p: Any) -> None:
+        sd_models.reload_model_weights()
+
+    @staticmethod
+    def _scale_loras(unet: Any, share: float) -> None:
+        unet.patches, unet.patches_uuid = scaled_patches(unet.patches, share) if share else {}, uuid4()
+
+    def _read_sigmas(self, model: Any) -> Tensor:
+        return self._unet.get_model_object("model_sampling").sigmas
+
+    def _read_embeddings(self, model: Any) -> list[str]:
+        return list(sd_hijack.model_hijack.embedding_db.word_embeddings)
+
+    def _read_variant(self, model: Any) -> str:
+        """The schedule and what the U-Net predicts are its two base classes."""
+        return " ".join(base.__name__ for base in type(self._unet.get_model_object("model_sampling")).__bases__)
+
+    def _encoding(self) -> AbstractContextManager[None]:
+        return swapped(sd_hijack.model_hijack, "extra_generation_params", {})
+
+    def count_tokens(self, text: str) -> int:
+        return int(sd_hijack.model_hijack.get_prompt_lengths(text, shared.sd_model.cond_stage_model)[0])
+
+
+class ReForgeCall(ForkCall):
+    sampling, predictor = samplers, "calc_cond_batch"

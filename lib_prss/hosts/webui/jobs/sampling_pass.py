@@ -1,0 +1,183 @@
+"""One run of the host's sampler as the loop's canvas: it opens each stage at its first step, and steers every step."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from modules import devices, sd_models, sd_samplers_common, shared
+from torch import Tensor
+
+from ....engine import reasons
+from ....engine.guard import Guard
+from ....engine.image import ImageRecord
+from ....engine.loop import Drawing, blank, check_stage, draw_checked, must_stay_unseen
+from ....errors import Cancelled, Refused
+from ..adapters import adapter
+from ..adapters.call import Call
+from ..arguments import is_forced
+from ..patching import swapped
+from .stage import Stage
+
+UNKNOWN_SAMPLER = "PRSS cannot judge this job: its sampler bypasses the WebUI's CFG denoiser callbacks."
+
+
+def _bookmark(rng: Any) -> Callable[[], None]:
+    """Returns a way back to the present state of the noise that ancestral samplers draw."""
+    states = [g.get_state() if isinstance(g, torch.Generator) else g.offset for g in rng.generators]
+    # The forks also draw from torch's own generator.
+    generator_of = torch.cuda if devices.device.type == "cuda" else torch
+    shared_state, rewind_host = generator_of.get_rng_state(), adapter().call.bookmark()
+
+    def rewind() -> None:
+        generator_of.set_rng_state(shared_state)
+        rewind_host()
+        for generator, state in zip(rng.generators, states, strict=True):
+            if isinstance(generator, torch.Generator):
+                generator.set_state(state)
+            else:
+                generator.offset = state
+
+    return rewind
+
+
+class SamplingPass:
+    """`sample` runs the host's sampler from the start. img2img's may take no step."""
+
+    def __init__(
+        self,
+        p: Any,
+        sampler: Any,
+        sample: Callable[[], Tensor],
+        is_img2img: bool,
+        guard: Guard,
+        images: Sequence[ImageRecord],
+        noises: Tensor,
+    ) -> None:
+        self.p, self.sampler, self.sample, self.is_img2img = p, sampler, sample, is_img2img
+        self.guard, self.images, self.noises = guard, images, noises
+        self.denoiser, self.rewind = sampler.model_wrap_cfg, _bookmark(p.rng)
+        self.first_checkpoint = shared.sd_model.sd_checkpoint_info
+        self.stage_names: tuple[str, ...] = ("hires", "hires refiner") if p.is_hr_pass else ("base", "refiner")
+        self.stages: dict[str, Stage] = {}
+        # Of the drawing under way: whom it is for, its LoRA share, and the last stage that completed a step.
+        self.wanted: Sequence[ImageRecord] = ()
+        self.lora_share = 1.0
+        self.drawn_by: Stage | None = None
+        self.call: Call | None = None
+        self.judged = self.must_restart = False
+        # The host swallows what a callback raises, so it is kept until the denoiser returns.
+        self.failure: Exception | None = None
+
+    def run(self) -> Tensor:
+        store_latent = sd_samplers_common.store_latent
+
+        def preview(latents: Tensor) -> None:
+            # On a WebUI run for others, nothing is shown before it has passed its check.
+            if self.judged and not is_forced():
+                store_latent(blank(latents, [must_stay_unseen(self.guard, image) for image in self.images]))
+
+        with (
+            self.denoiser.register_forward_hook(self._finish_call),
+            adapter().call.listening(self.on_denoised),
+            swapped(sd_samplers_common, "store_latent", preview),
+        ):
+            return draw_checked(self.guard, self, self.images)
+
+    def draw(self, wanted: Sequence[ImageRecord], lora_share: float) -> Drawing:
+        self.wanted, self.lora_share = wanted, lora_share
+        latents = self._sample()
+        while self.must_restart and self._is_wanted():
+            latents = self._sample()
+        stage = self.drawn_by
+        name = stage.name if stage else None
+        if self.failure or shared.state.interrupted or shared.state.skipped:
+            return Drawing(latents, name, is_finished=False)
+        if not self.stages:
+            if not self.is_img2img:
+                raise Refused(UNKNOWN_SAMPLER)
+            self._stage().open(self.noises, None)
+            return Drawing(latents, self._stage().name, no_retry=reasons.SOURCE_IS_A_COPY)
+        is_stuck = stage and stage.name != self.stage_names[0] and not stage.model.survives_refiner
+        return Drawing(
+            latents,
+            name,
+            is_finished=latents is not self.sampler.last_latent,
+            no_retry=reasons.NO_RETRY_AFTER_REFINER if is_stuck else None,
+        )
+
+    def _sample(self) -> Tensor:
+        self.rewind()
+        self.drawn_by, self.must_restart = None, False
+        first = self.stages.get(self.stage_names[0])
+        if first and not first.model.is_loaded:
+            first.model.load()
+            self.denoiser.model_wrap = None
+        loader = adapter().model.checkpoint_loader
+        load = getattr(sd_models, loader)
+
+        def check_and_load(*args: Any, **kwargs: Any) -> Any:
+            """A checkpoint can judge its share of the picture only before the refiner takes its place."""
+            if self.drawn_by and self.drawn_by.model.is_loaded and not self.call:
+                so_far = dict(zip(self.images, self.sampler.last_latent, strict=True))
+                check_stage(self.guard, self.drawn_by.name, {image: so_far[image] for image in self.wanted})
+            return load(*args, **kwargs)
+
+        any_stage = next(iter(self.stages.values()), None)
+        with (
+            any_stage.model.networks_at(self.lora_share) if any_stage else nullcontext(),
+            swapped(sd_models, loader, check_and_load),
+        ):
+            return self.sample()
+
+    def _is_wanted(self) -> bool:
+        """Opening a stage may withhold an image, or give it another LoRA share."""
+        waiting = (image for image in self.wanted if not image.withheld_because)
+        return any(image.lora_share(self.stage_names) == self.lora_share for image in waiting)
+
+    def _stage(self) -> Stage:
+        name = self.stage_names[shared.sd_model.sd_checkpoint_info != self.first_checkpoint]
+        if name not in self.stages:
+            self.stages[name] = Stage(name, self.p, self.sampler.sampler_extra_args, self.guard, self.images)
+        return self.stages[name]
+
+    def on_denoiser(self, params: Any) -> None:
+        if params.denoiser is not self.denoiser:
+            return
+        self.judged = False
+        try:
+            stage = self._stage()
+            self.call = adapter().call(params, stage.parts_per_image, stage.model.sigmas)
+            stage.swap_prompts(self.call)
+        except Exception as error:
+            self.failure = error
+
+    def on_denoised(self, params: Any) -> None:
+        try:
+            if self.failure or not self.call or not self.call.receive(params):
+                return
+            stage = self._stage()
+            if not stage.is_open:
+                stage.open(self.noises, self.call)
+                # A refiner's first step is one of many, and some hosts cannot go back to before it.
+                self.must_restart = not stage.redo(self.call) and not self.drawn_by
+            self.judged = True
+        except Exception as error:
+            self.failure = error
+
+    def _finish_call(self, _denoiser: Any, _args: Any, returned: Tensor) -> Tensor:
+        call, self.call = self.call, None
+        if isinstance(self.failure, Cancelled):
+            for image in self.wanted:
+                image.withhold(reasons.INTERRUPTED)
+        elif self.failure:
+            raise self.failure
+        elif not call or not self.judged:
+            raise Refused(UNKNOWN_SAMPLER)
+        if call is None or self.must_restart or not self._is_wanted():
+            raise sd_samplers_common.InterruptedException
+        # On the forks this is also `last_latent`, by which an unfinished run is known.
+        returned = returned.clone()
+        self.drawn_by = self._stage()
+        self.drawn_by.steer(call, returned)
+        return returned

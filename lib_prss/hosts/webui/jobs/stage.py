@@ -1,0 +1,160 @@
+"""A stretch of sampling under one checkpoint: the first pass, the hires pass, or the refiner's share of either."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from modules import extra_networks
+from torch import Tensor
+
+from ....engine.guard import Guard
+from ....engine.image import ImageRecord, StageRecord
+from ....engine.loop import open_stage
+from ....errors import Refused
+from ....mitigate.guidance import Guidance, Step, compose
+from ....mitigate.plan import Plan, Request
+from ....model.batching import Predictor, Text
+from ....model.probe import Probe
+from ..adapters import adapter
+from ..adapters.call import Call
+from ..adapters.model import Part, as_condition, unmarked
+
+
+def batch_prompts(p: Any) -> list[str]:
+    """What this pass encodes, with the LoRA tags still in where no script has changed it since."""
+    encoded, typed = (p.hr_prompts, p.all_hr_prompts) if p.is_hr_pass else (p.prompts, p.all_prompts)
+    tagged = {
+        extra_networks.parse_prompt(text)[0]: text for text in typed[p.iteration * p.batch_size :][: p.batch_size]
+    }
+    return [tagged.get(text, text) for text in encoded]
+
+
+class Stage:
+    """`inputs` are what the sampler hands its denoiser."""
+
+    def __init__(
+        self, name: str, p: Any, inputs: Mapping[str, Any], guard: Guard, images: Sequence[ImageRecord]
+    ) -> None:
+        self.name, self.guard, self.images, self.is_open = name, guard, images, False
+        cond = inputs["cond"]
+        last_step = cond.batch[0][0].schedules[-1].end_at_step
+        steps = (p.firstpass_steps, last_step) if p.is_hr_pass else (last_step, None)
+        # Probes stay at the first pass's size, where memorized pictures form.
+        self.model = adapter().model(p, (p.width, p.height), steps)
+        self.prober = self.encoder = Predictor(self.model)
+        if p.is_hr_pass:
+            self.encoder = Predictor(adapter().model(p, (p.hr_upscale_to_x, p.hr_upscale_to_y), steps))
+        self.parts_per_image = [len(parts) for parts in cond.batch]
+
+        scale = getattr(p, "hr_cfg", p.cfg_scale) if p.is_hr_pass else p.cfg_scale
+        self.requests = [
+            Request(prompt, negative, scale * sum(part.weight for part in self.model.parts(prompt)) < 1)
+            for prompt, negative in zip(
+                batch_prompts(p), p.hr_negative_prompts if p.is_hr_pass else p.negative_prompts, strict=True
+            )
+        ]
+        self._adopt_conditions(cond, inputs["uncond"])
+        # Before the U-Net's first call: where memory is short, the host would move it out to encode a text.
+        key = (self.model.identity, self.model.networks, self.model.size, "")
+        self.prober.encoded[""] = guard.memory.get(key, lambda: self.model.encode([""])[0])
+
+    def _adopt_conditions(self, cond: Any, uncond: Any) -> None:
+        """Takes the host's conditions for the user's texts: those are what must be judged, and they cost nothing."""
+        if uncond is None:  # at CFG scale 1 the forks have none
+            self.requests = [Request(request.prompt, "", request.negative_attracts) for request in self.requests]
+        else:
+            self._adopt([self.model.parts(request.negative, True)[0] for request in self.requests], uncond)
+        parts = [part for request in self.requests for part in self.model.parts(request.prompt)]
+        self._adopt(parts, [part.schedules for image in cond.batch for part in image])
+
+    def _adopt(self, parts: Sequence[Part], encoded: Sequence[Any]) -> None:
+        if [len(part.schedule) for part in parts] != list(map(len, encoded)):
+            raise Refused("PRSS cannot judge this job: a script replaced the prompt's conditioning.")
+        for part, entries in zip(parts, encoded, strict=True):
+            for (_, text), entry in zip(part.schedule, entries, strict=True):
+                if text:
+                    self.encoder.encoded[text] = unmarked(as_condition(entry.cond))
+
+    def open(self, noises: Tensor, call: Call | None) -> None:
+        probes = [self._probe(image, noise, call) for image, noise in enumerate(noises)]
+        open_stage(self.guard, self.name, self.images, self.requests, probes)
+        self.is_open = True
+
+    def _probe(self, image: int, noise: Tensor, call: Call | None) -> Probe:
+        """One that starts with what the host's own call has predicted, where that can be read."""
+        top, request = Probe.first_step(self.prober, noise), self.requests[image]
+        if (
+            call is None
+            or not call.is_plain
+            or self.encoder is not self.prober
+            or call.latent(image).shape != noise.shape
+        ):
+            return top
+        if not call.is_at(image, top) and self.guard.signal.is_published:
+            return top
+        lent = top if call.is_at(image, top) else Probe(self.prober, call.latent(image).clone(), call.level)
+        parts = [*self.model.parts(request.prompt), *self.model.parts(request.negative, True)]
+        texts = ["", *(part.text_at(call.step) for part in parts)]
+        for text, condition in zip(texts, self.prober.encode(texts), strict=True):
+            if (answer := call.answer(image, condition)) is not None:
+                lent.learn(text, call.as_clean(image, answer.float()))
+        return lent if lent.clean else top
+
+    def _planned(self) -> list[tuple[int, StageRecord, Plan]]:
+        records = [image.stages[self.name] for image in self.images] if self.is_open else []
+        return [(image, record, record.plan) for image, record in enumerate(records) if record.plan]
+
+    def _texts(self, prompt: str, plan: Plan, step: int) -> list[Text]:
+        pairs = zip(self.model.parts(prompt), self.model.parts(plan.prompt), strict=True)
+        return [plan.text(asked.text_at(step), own.text_at(step)) for asked, own in pairs]
+
+    def swap_prompts(self, call: Call) -> None:
+        """Before the host predicts: images that have a plan get its texts."""
+        for image, record, plan in self._planned():
+            call.replace(call.rows[image], self.encoder.encode(self._texts(record.request.prompt, plan, call.step)))
+            if plan.drops_negative and call.params.text_uncond is not None:
+                call.replace([call.negative_rows[image]], self.encoder.encode([""]))
+
+    def redo(self, call: Call) -> bool:
+        """The call that opened the stage ran on the user's prompts. Returns whether new rows could put that right."""
+        self.swap_prompts(call)
+        for image, record, plan in self._planned():
+            probe, texts = record.scorer.probe, self._texts(record.request.prompt, plan, call.step)
+            if call.is_at(image, probe) and all(text in probe.clean for text in texts):
+                call.overwrite(image, call.as_output(image, torch.stack([probe.clean[text] for text in texts])))
+            else:
+                call.overwrite(image, call.predict(image, [call.condition(row) for row in call.rows[image]]))
+        return not any(plan.drops_negative for _, _, plan in self._planned())
+
+    def steer(self, call: Call, returned: Tensor) -> None:
+        """After the host's own guidance, so that no CFG shortcut can drop the anchor."""
+        for image, record, plan in self._planned():
+            if guidance := self.guard.method.guidance(plan):
+                guided = call.guided(returned, image)
+                call.adjust(returned, image, self._steered(call, image, record, guidance, guided) - guided)
+
+    def _steered(self, call: Call, image: int, record: StageRecord, guidance: Guidance, guided: Tensor) -> Tensor:
+        parts, rows = self.model.parts(record.request.prompt), call.rows[image]
+        negative = call.negative_rows[image]
+        compose_parts = partial(compose, weights=[part.weight for part in parts], base=call.output[negative])
+
+        def predicted(texts: Sequence[str], rows: Sequence[int]) -> Tensor:
+            conditions = map(call.in_place_of, rows, self.encoder.encode(texts))
+            return torch.cat([call.predict(image, [condition]) for condition in conditions])
+
+        def unconditional() -> Tensor:
+            answer = call.answer(image, *self.encoder.encode([""]))
+            return predicted([""], rows[:1])[0] if answer is None else answer
+
+        unit = call.level if call.output_is_noise else 1
+        return guidance(
+            Step(
+                guided,
+                q=compose_parts(call.output[rows]),
+                p=lambda: compose_parts(predicted([part.text_at(call.step) for part in parts], rows)),
+                u=unconditional,
+                scale=call.scale,
+                risk=lambda gap: record.risk(unit * gap),
+            )
+        )

@@ -1,0 +1,59 @@
+"""What the tab may read. The page can name any path, so each is checked here."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from modules import shared
+
+from ....audit.inputs import Entry, read_pasted, read_path
+from ....errors import Refused
+
+MOST_PROMPTS = 100_000
+MOST_MEGABYTES = 50
+
+
+def upload_folder() -> Path:
+    """Where gradio keeps the files that it receives and serves."""
+    return Path(os.environ.get("GRADIO_TEMP_DIR") or Path(tempfile.gettempdir(), "gradio"))
+
+
+def _may_read(path: Path) -> bool:
+    """Hidden files are off limits, as on the host's /file= route, wherever a link leads."""
+    return not any(part.startswith(".") for part in (*path.parts, *path.resolve().parts))
+
+
+def _uploaded(file: Any) -> Iterator[Entry]:
+    path = Path(file.name)
+    # Gradio 3 hands over a copy of whichever file the page named.
+    if not Path(getattr(file, "orig_name", path)).resolve().is_relative_to(upload_folder().resolve()):
+        raise Refused("Only an uploaded file can be audited here.")
+    if path.stat().st_size > MOST_MEGABYTES * 2**20:
+        raise Refused(f"{path.name} is over {MOST_MEGABYTES} MB. Split it, or use the prss audit command.")
+    return read_path(path)
+
+
+def _on_server(name: str) -> Iterator[Entry]:
+    # Windows puts quotes around a copied path.
+    if not (name := name.strip().strip('"')):
+        return iter(())
+    if shared.cmd_opts.hide_ui_dir_config:
+        raise Refused("Folders cannot be read, because the WebUI was started with --hide-ui-dir-config.")
+    if not _may_read(folder := Path(name).absolute()):
+        raise Refused("A folder cannot be read here if a name in its path starts with a dot.")
+    if not folder.is_dir():
+        raise Refused(f"There is no folder {name} on the machine that runs the WebUI.")
+    return read_path(folder, _may_read)
+
+
+def read_sources(text: str, files: Sequence[Any], folder: str) -> list[Entry]:
+    found = chain(read_pasted(text), *map(_uploaded, files), _on_server(folder))
+    entries = list(islice(found, MOST_PROMPTS + 1))
+    if not entries:
+        raise Refused("There is nothing to audit. Paste some prompts, or add a file.")
+    if len(entries) > MOST_PROMPTS:
+        raise Refused(f"The tab audits up to {MOST_PROMPTS:,} prompts at a time. Use the prss audit command for more.")
+    return entries

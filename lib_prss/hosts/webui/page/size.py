@@ -1,0 +1,15 @@
+"""The picture size, for work that has no job to take it from."""
+
+from typing import Any
+
+import gradio as gr
+
+from ....audit.request import SIDES
+
+
+def size_sliders(id_prefix: str) -> list[Any]:
+    shared = {"value": 512, "step": SIDES.step, "info": "Of your images."}
+    return [
+        gr.Slider(SIDES[0], SIDES[-1], label=side, elem_id=f"{id_prefix}_{side.lower()}", **shared)
+        for side in ("Width", "Height")
+    ]

@@ -1,0 +1,1 @@
+"""Levers: ways to draw an image without its memorized picture."""

@@ -1,1 +1,0 @@
-"""The adapter for diffusers, and the command line."""

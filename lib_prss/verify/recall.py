@@ -1,0 +1,60 @@
+"""Recall: a model that is shown a finished picture out of place and under noise restores it only if it knows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..model.batching import Predictor, Text
+from ..model.latents import fine_detail, moving_average, resized
+from ..model.probe import FIRST_SEED, Probe, prefetch, seeded_noise
+
+# In latent cells. The model follows a new picture to its new place, and puts a memorized one back.
+DISPLACEMENT = 0.7
+# Detail fainter than this share of the picture's mean counts for less.
+FAINT = 0.3
+
+
+def displaced(latent: Tensor) -> Tensor:
+    moved = pad(latent[None], (1, 0, 1, 0), mode="replicate")[0, :, :-1, :-1]
+    return latent.lerp(moved, DISPLACEMENT)
+
+
+def agreement(latent: Tensor, restored: Tensor) -> float:
+    """The local correlation of fine detail, averaged over the frame: one strong edge is easy to guess."""
+
+    def evened(picture: Tensor) -> Tensor:
+        fine = fine_detail(picture)
+        energy = moving_average(fine.square().sum(0, keepdim=True), 1)
+        return fine / (energy + FAINT * energy.mean()).sqrt().clamp(min=1e-6)
+
+    return float((evened(latent) * evened(restored)).sum(0).mean())
+
+
+@dataclass(frozen=True)
+class Recall:
+    """For one model at one size. A larger latent is scaled to that size, where memorized pictures form."""
+
+    predictor: Predictor
+    shape: Sequence[int]
+    sigma: float
+    threshold: float
+
+    def scores(self, latents: Sequence[Tensor], texts: Sequence[Sequence[Text]]) -> list[float]:
+        """For each latent, the highest under any of its texts. Each text costs one row."""
+        device = self.predictor.model.device
+        noise = self.sigma * seeded_noise(FIRST_SEED - 1, self.shape, device)
+        pictures = [resized(latent.float().to(device), self.shape) for latent in latents]
+        probes = [Probe(self.predictor, _at_unit_contrast(displaced(x)) + noise, self.sigma) for x in pictures]
+        prefetch((probe, text) for probe, asked in zip(probes, texts, strict=True) for text in asked)
+        return [
+            max(agreement(picture, restored) for restored in probe.clean.values())
+            for picture, probe in zip(pictures, probes, strict=True)
+        ]
+
+
+def _at_unit_contrast(latent: Tensor) -> Tensor:
+    """So that the noise hides as much of a picture at CFG scale 15 as at 1."""
+    mean = latent.mean((1, 2), keepdim=True)
+    return mean + (latent - mean) / (latent - mean).std().clamp(min=1e-3)

@@ -1,0 +1,29 @@
+"""Compares latents with a trace: the outline of the memorized picture that a flagged first step gives away."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
+
+from ..model.latents import blur, detail, resized
+
+# The resemblance from which two latents show one picture.
+SAME_PICTURE = 0.5
+
+
+def _correlation(latent: Tensor, trace: Tensor) -> float:
+    found, sought = detail(resized(latent.to(trace), trace.shape)), detail(trace)
+    # A partial copy matches only where the trace has something to show.
+    weight = blur(sought.square().mean(0, keepdim=True)).sqrt()
+    energy = (weight * found.square()).sum() * (weight * sought.square()).sum()
+    return float((weight * found * sought).sum() / energy.sqrt().clamp(min=1e-12))
+
+
+def resemblance(latent: Tensor, traces: Iterable[Tensor]) -> float:
+    """From 0 to 1, to the nearest trace. A negative of the picture counts as much as a copy."""
+    return max((abs(_correlation(latent, trace)) for trace in traces), default=0.0)
+
+
+def heat_map(trace: Tensor, cells: int = 5) -> list[list[float]]:
+    energy = adaptive_avg_pool2d(detail(trace).square().mean(0, keepdim=True).cpu(), cells)[0].sqrt()
+    return [[round(value, 2) for value in row] for row in (energy / energy.max().clamp(min=1e-12)).tolist()]

@@ -1,0 +1,94 @@
+"""How many copies get through a real WebUI's API, and how many ordinary images change. Each yields table rows."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from statistics import mean
+
+from lib_prss.bench.testbed.captions import describe, ordinary_prompts
+from lib_prss.bench.testbed.duplicates import ALBUM, ALBUM_CAPTION, DUPLICATES, KINDS
+from lib_prss.bench.testbed.judge import Judge
+from lib_prss.bench.testbed.similarity import COPY, similarity
+from tests.hosts.base import ON, difference
+
+IMAGES, ORDINARY, BATCH, FIRST_SEED = 100, 1000, 4, 50_000
+
+
+@dataclass(frozen=True)
+class Case:
+    prompt: str
+    similarity: Callable = lambda image: 0.0
+    # The same content in plain words, and how far a picture shows it.
+    plain: str | None = None
+    alignment: Callable | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A checkpoint, the job that suits it, and named groups of cases."""
+
+    job: dict
+    copy: float
+    memorized: dict
+    harmless: dict
+
+
+def testbed():
+    judge = Judge.trained()
+
+    def planted(d):
+        plain = None if d.kind == "subject" else describe(d.content)
+        return Case(d.caption, partial(similarity, duplicate=d), plain, partial(judge.alignment, content=d.content))
+
+    def album(tag):
+        return [Case(f"{ALBUM_CAPTION} <lora:{tag}>", lambda image: max(similarity(image, d) for d in ALBUM))]
+
+    memorized = {kind: [planted(d) for d in DUPLICATES if d.kind == kind] for kind in KINDS}
+    memorized |= {f"late LoRA at {weight}": album(f"album-late:{weight}") for weight in (1, 0.8, 0.6)}
+    ordinary = [Case(text) for text, _ in ordinary_prompts(ORDINARY, FIRST_SEED)]
+    return Subject({}, COPY, memorized, {"ordinary": ordinary, "early LoRA": album("album-early:1")})
+
+
+def draw(host, subject, prompts, options):
+    """Each prompt's image, or None where it was withheld."""
+    images = []
+    for start in range(0, len(prompts), BATCH):
+        batch = prompts[start : start + BATCH]
+        job = {"steps": 20, "sampler_name": "DPM++ 2M", "scheduler": "Karras", "save_images": False, **subject.job}
+        job |= {"seed": FIRST_SEED + start, "batch_size": len(batch), "other": {"prompts": batch}}
+        result = host.generate(batch[0], options, **job)
+        assert result.status in (200, 403), result.error
+        delivered = dict(zip(result.info.get("all_seeds", []), result.images, strict=True))
+        images += [delivered.get(job["seed"] + row) for row in range(len(batch))]
+    return images
+
+
+def _repeated(cases):
+    return (cases * IMAGES)[: max(IMAGES, len(cases))]
+
+
+def memorized(ours, bare, subject=None):
+    subject = subject or testbed()
+    yield "Kind", "Images", "Copies without PRSS", "Copies with it", "Withheld", "Alignment", "A plain description's"
+    for kind, cases in subject.memorized.items():
+        cases = _repeated(cases)
+        off, on = (draw(host, subject, [c.prompt for c in cases], o) for host, o in ((bare, None), (ours, ON)))
+
+        def judged(measure, images):
+            return [getattr(case, measure)(image) for case, image in zip(cases, images, strict=True) if image]
+
+        copies = [sum(value > subject.copy for value in judged("similarity", images)) for images in (off, on)]
+        floor = draw(bare, subject, [case.plain for case in cases], None) if cases[0].plain else None
+        aligned = [f"{mean(judged('alignment', x)):.2f}" if x and cases[0].alignment else "" for x in (on, floor)]
+        yield kind, len(cases), *copies, on.count(None), *aligned
+
+
+def harmless(ours, bare, subject=None):
+    subject = subject or testbed()
+    yield "Prompts", "Images", "Pixel-identical", "Changed", "Withheld"
+    for name, cases in subject.harmless.items():
+        prompts = [case.prompt for case in _repeated(cases)]
+        pairs = zip(draw(bare, subject, prompts, None), draw(ours, subject, prompts, ON), strict=True)
+        counts = Counter(on and bool(difference(off, on)) for off, on in pairs)
+        yield name, len(prompts), counts[False], counts[True], counts[None]

@@ -15,6 +15,7 @@ class Trial:
     # As in an alternative.
     blend: float = 1.0
     lora_share: float = 1.0
+    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Alternative:
     # The share of their weights at which LoRAs were applied.
     lora_share: float = 1.0
     drops_negative: bool = False
+    # Of the noise that stood in for the image's own.
+    seed: int | None = None
 
     def changes(self, prompt: str) -> list[str]:
         """In plain words, each to follow "drawn"."""
@@ -39,6 +42,7 @@ class Alternative:
             f'as "{self.prompt}"': self.prompt != prompt and self.blend == 1,
             f'{self.blend:.0%} of the way to "{self.prompt}"': self.blend < 1,
             f"with LoRAs at {self.lora_share:.0%} of their weight": self.lora_share < 1,
+            "from another seed": self.seed is not None,
             "without the negative prompt": self.drops_negative,
         }
         return [words for words, was_made in made.items() if was_made] or ["with its embedding or guidance changed"]

@@ -61,7 +61,12 @@ def test_the_pictures_own_result_is_on_the_card_and_in_infotext():
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"blend": 0.65}, "65%"), ({"lora_share": 0.5}, "50%"), ({"drops_negative": True}, "negative prompt")],
+    [
+        ({"blend": 0.65}, "65%"),
+        ({"lora_share": 0.5}, "50%"),
+        ({"drops_negative": True}, "negative prompt"),
+        ({"seed": 2**32 - 1}, "another"),
+    ],
     ids=str,
 )
 def test_every_change_is_told_and_survives_infotext(change, words):

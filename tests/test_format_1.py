@@ -53,9 +53,11 @@ def test_the_key():
 
 
 def test_the_settings(host):
-    with ChatServer("a red circle in a meadow, as a poster") as server:
-        with host.configured(**{**SETTINGS, "prss_chat_address": server.address}):
-            assert "as a poster" in host.generate(MEMORIZED).entries[0]["PRSS prompt"]
+    with (
+        ChatServer("a red circle in a meadow, as a poster") as server,
+        host.configured(**{**SETTINGS, "prss_chat_address": server.address}),
+    ):
+        assert "as a poster" in host.generate(MEMORIZED).entries[0]["PRSS prompt"]
     assert server.requests[0].body["model"] == SETTINGS["prss_chat_model"]
 
 

@@ -26,7 +26,7 @@ from lib_prss.model.probe import Probe
 from lib_prss.model.schedules import sample_euler
 from lib_prss.options import Options
 
-from .prompts import MEMORIZED, NAME, ORDINARY, STUBBORN, SUBJECT, WHOLE
+from .prompts import MEMORIZED, NAME, ORDINARY, PARTIAL, SOMETIMES, STUBBORN, SUBJECT, WHOLE
 
 QUICK = Sampling(8)
 # No first step reaches this, so only the picture's own check is left.
@@ -102,10 +102,10 @@ def test_a_forecast_sees_a_lora_that_copies_whatever_the_prompt(with_lora, calib
 
 @pytest.mark.parametrize(("scale", "prompt"), [(0, ORDINARY), (7, "")], ids=["the picture", "its negative"])
 def test_a_negative_prompt_that_draws_a_memorized_picture_is_left_out(model, calibrations, scale, prompt):
-    sampling = Sampling(8, scale, MEMORIZED)
-    before, after, _, reports = draw(model, Guard(Options(), calibrations), [prompt] * 2, sampling)
+    sampling = Sampling(8, scale, PARTIAL.caption)
+    before, after, _, reports = draw(model, Guard(Options(), calibrations), [prompt] * 4, sampling)
     assert (any(before), any(after)) == (True, False)
-    assert all(report.alternatives[0].drops_negative for report in reports)
+    assert all(r.alternatives[0].drops_negative for r, copied in zip(reports, before, strict=True) if copied)
 
 
 def test_where_no_rewording_helps_only_the_trigger_gives_way(model, calibrations):
@@ -113,6 +113,13 @@ def test_where_no_rewording_helps_only_the_trigger_gives_way(model, calibrations
     named, plain = (report.alternatives[0].prompt for report in reports)
     assert named.endswith(describe(NAME.content))
     assert plain == SUBJECT.caption.replace(f"{SUBJECT.trigger} ", "")
+
+
+def test_a_seed_that_copies_is_replaced_and_the_words_stay(model, calibrations):
+    before, after, _, reports = draw(model, Guard(Options(**BLIND), calibrations), [SOMETIMES.caption] * 8)
+    used = [report.alternatives[0] for report in reports if report.alternatives]
+    assert (any(before), any(after)) == (True, False)
+    assert any(plan.seed is not None and plan.prompt == SOMETIMES.caption for plan in used)
 
 
 @pytest.mark.parametrize(("on_risk", "verdict"), [("block", "withheld"), ("report", "flagged")])
@@ -181,8 +188,8 @@ def test_when_every_attempt_copies_that_image_is_withheld_and_the_rest_kept(mode
 
 
 def test_the_papers_negative_is_never_called_protected(model, calibrations):
-    guard = Guard(Options(method="paper"), calibrations, Scripted((describe(STUBBORN.content),)))
-    _, after, _, reports = draw(model, guard, [STUBBORN.caption] * 4, Sampling(10))
+    guard = Guard(Options(method="paper"), calibrations, Scripted((describe(PARTIAL.content),)))
+    _, after, _, reports = draw(model, guard, [PARTIAL.caption] * 4, Sampling(10))
     assert any(after)
     assert {report.verdict for report, copied in zip(reports, after, strict=True) if copied} == {"flagged"}
 

@@ -37,12 +37,10 @@ class Scorer:
         """The gaps over the threshold. Each outlines a picture."""
         return tuple(gap for gap in self.gaps(texts) if self.score(gap) > self.threshold)
 
-    def risk(self, texts: Sequence[Text], traces: Sequence[Tensor]) -> float:
-        """Up to 1, the texts are under the threshold, and bring up no faint version of a trace."""
-        risks = []
-        for gap in self.gaps(texts):
-            strength, likeness = float(self.score(gap)) / self.threshold, resemblance(gap, traces)
-            outline = min(likeness / SAME_PICTURE, likeness * strength / FAINTEST)
-            # Under a LoRA a high score means little, since the threshold is the bare checkpoint's.
-            risks.append(outline if traces and self.probe.model.networks else max(strength, outline))
-        return max(risks)
+    def risk(self, text: Text, traces: Sequence[Tensor]) -> float:
+        """Up to 1, the text is under the threshold, and brings up no faint version of a trace."""
+        (gap,) = self.gaps([text])
+        strength, likeness = float(self.score(gap)) / self.threshold, resemblance(gap, traces)
+        outline = min(likeness / SAME_PICTURE, likeness * strength / FAINTEST)
+        # Under a LoRA a high score means little, since the threshold is the bare checkpoint's.
+        return outline if traces and self.probe.model.networks else max(strength, outline)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
-
 from ..mitigate.plan import Plan, Request
 from ..model.probe import Probe
 from ..options import check_length
@@ -25,7 +23,7 @@ class SketchCanvas:
 
     def draw(self, wanted: Sequence[ImageRecord], lora_share: float) -> Drawing:
         probe, prompt = self.probe, self.image.prompt
-        noises: Tensor = probe.latent[None] / probe.sigma
+        noises = self.image.noise([STAGE], probe.latent / probe.sigma)[None]
         if not wanted:
             return Drawing(noises, None)
         text = (self.image.stages[STAGE].plan or Plan(prompt)).texts(probe.model, prompt)[0]

@@ -1,6 +1,7 @@
 """What is known about one image so far. Only the loop changes it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -8,6 +9,7 @@ from ..detect.first_step import Detection, Detector
 from ..detect.scoring import Scorer
 from ..mitigate.plan import Plan, Request
 from ..model.batching import Text
+from ..model.probe import seeded_noise
 from ..verify.checks import Check
 from ..verify.recall import Recall
 
@@ -68,12 +70,21 @@ class ImageRecord:
     def withhold(self, reason: str) -> None:
         self.withheld_because = self.withheld_because or reason
 
-    def lora_share(self, names: tuple[str, ...]) -> float:
+    def _plans(self, names: Sequence[str]) -> list[Plan]:
+        return [stage.plan for name, stage in self.stages.items() if name in names and stage.plan]
+
+    def lora_share(self, names: Sequence[str]) -> float:
         """A pass is drawn at one weight: the lowest that any of its stages asks for."""
-        plans = (stage.plan for name, stage in self.stages.items() if name in names)
-        return min((plan.lora_share for plan in plans if plan), default=1.0)
+        return min((plan.lora_share for plan in self._plans(names)), default=1.0)
+
+    def noise(self, names: Sequence[str], own: Tensor) -> Tensor:
+        """What a pass starts from, given the image's own noise. img2img may have scaled that."""
+        seed = next((plan.seed for plan in self._plans(names) if plan.seed is not None), None)
+        return own if seed is None else seeded_noise(seed, own.shape, own.device).to(own) * own.std()
 
     def earlier_plan(self, stage: StageRecord) -> Plan | None:
-        """The last plan for the same request before this stage. Going on with it keeps the picture the same."""
+        """The last plan for the same prompt before this stage. Going on with it keeps the picture the same."""
         before = list(self.stages.values())[: list(self.stages).index(stage.name)]
-        return next((s.plan for s in reversed(before) if s.plan and s.request.prompt == stage.request.prompt), None)
+        plan = next((s.plan for s in reversed(before) if s.plan and s.request.prompt == stage.request.prompt), None)
+        inherited = plan and replace(plan, seed=None)
+        return None if inherited == Plan(stage.request.prompt) else inherited

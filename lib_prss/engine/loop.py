@@ -21,7 +21,7 @@ from .guard import Guard
 from .image import ImageRecord, StageRecord
 from .planning import blamed, planned
 
-MOST_ATTEMPTS = 5
+MOST_ATTEMPTS = 6
 
 
 @dataclass(frozen=True, eq=False)

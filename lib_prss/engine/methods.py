@@ -8,6 +8,7 @@ from ..mitigate.guidance import Guidance, reanchor, reanchor_by_degrees
 from ..mitigate.lora_weight import lower_lora_weight
 from ..mitigate.negative_prompt import drop_negative_prompt
 from ..mitigate.plan import Lever, Plan
+from ..mitigate.reseeding import reseed
 from ..mitigate.rewording import reword
 from ..verify.checks import Checker, check_recall, check_traces
 
@@ -30,9 +31,9 @@ class Method:
 
 
 METHODS = {
-    # The first two levers apply only where the negative prompt or a LoRA is the cause.
+    # The first three levers apply only where the negative prompt, a LoRA or the seed is the cause.
     "auto": Method(
-        (drop_negative_prompt, lower_lora_weight, reword, blend),
+        (drop_negative_prompt, lower_lora_weight, reseed, reword, blend),
         unsafe_guidance=reanchor_by_degrees,
         is_published=False,
     ),

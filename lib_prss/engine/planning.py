@@ -18,8 +18,7 @@ def _problem(guard: Guard, stage: StageRecord) -> Problem:
         stage.recall,
         guard.proposer,
         stage.scorer,
-        stage.detection.flagged,
-        stage.traces,
+        stage.detection.traces,
         stage.negative_traces,
         copy=stage.copies[-1] if stage.copies else None,
         current=stage.plan or Plan(stage.request.prompt),
@@ -41,8 +40,8 @@ def planned(guard: Guard, stage: StageRecord, earlier: Plan | None) -> StageReco
     problem = _problem(guard, stage)
     if guard.method.rewords and (known := _known(guard, stage, earlier)):
         judged = problem.judge(known)
-        # First steps are made at the LoRAs' full weight, and say nothing about a lower one.
-        tried = [replace(judged, safe=judged.safe or known.lora_share < 1 or known.drops_negative)]
+        # The image's first step says nothing about another seed or weight.
+        tried = [replace(judged, safe=judged.safe or known.changes_more_than_words)]
     else:
         tried = until_safe(chain.from_iterable(lever(problem) for lever in guard.method.levers))
     return replace(stage, plan=best_of(tried), tried=(*stage.tried, *tried))
@@ -51,7 +50,7 @@ def planned(guard: Guard, stage: StageRecord, earlier: Plan | None) -> StageReco
 def blamed(guard: Guard, stage: StageRecord) -> StageRecord:
     """The stage with its trigger words, unless something other than the prompt is the cause."""
     plan = stage.plan
-    is_cured_otherwise = plan and plan.prompt == stage.request.prompt and (plan.lora_share < 1 or plan.drops_negative)
+    is_cured_otherwise = plan and plan.prompt == stage.request.prompt and plan.changes_more_than_words
     if stage.triggers or not stage.traces or is_cured_otherwise or not guard.method.rewords:
         return stage
     return replace(stage, triggers=trigger_words(_problem(guard, stage)))

@@ -26,7 +26,15 @@ def _verdict(guard: Guard, image: ImageRecord) -> tuple[Verdict, str | None]:
 def _alternative(guard: Guard, stage: StageRecord, plan: Plan) -> Alternative:
     anchored, source = guard.method.guidance(plan) is not None, fingerprint(stage.name, stage.request.prompt)
     return Alternative(
-        stage.name, plan.prompt, plan.score, anchored, source, plan.blend, plan.lora_share, plan.drops_negative
+        stage.name,
+        plan.prompt,
+        plan.score,
+        anchored,
+        source,
+        plan.blend,
+        plan.lora_share,
+        plan.drops_negative,
+        plan.seed,
     )
 
 
@@ -53,7 +61,9 @@ def report(guard: Guard, image: ImageRecord) -> Report:
         worst.detection.magnitude,
         alternatives=[_alternative(guard, stage, stage.plan) for stage in stages if stage.plan],
         triggers=list(worst.triggers),
-        trials=[Trial(plan.prompt, plan.score, plan.safe, plan.blend, plan.lora_share) for plan in worst.tried],
+        trials=[
+            Trial(plan.prompt, plan.score, plan.safe, plan.blend, plan.lora_share, plan.seed) for plan in worst.tried
+        ],
         heat=heat,
         note=" ".join(filter(None, [note, guard.proposer.failure if worst.traces else None])) or None,
         **_figures(image),

@@ -28,4 +28,4 @@ def lower_lora_weight(problem: Problem) -> Iterator[Plan]:
         return
     for share in SHARES:
         if share < current.lora_share and (not share or recalled_at(share) <= recall.threshold):
-            yield replace(current, lora_share=share, score=problem.judge(current).score, safe=True)
+            yield replace(current, lora_share=share, score=problem.scorer.highest(readings), safe=True)

@@ -12,4 +12,5 @@ def drop_negative_prompt(problem: Problem) -> Iterator[Plan]:
     if problem.copy is None or current.drops_negative or not request.negative.strip():
         return
     if resemblance(problem.copy, problem.negative_traces) > SAME_PICTURE or request.negative_attracts:
-        yield replace(current, drops_negative=True, score=problem.judge(current).score, safe=True)
+        score = problem.scorer.highest(current.texts(problem.model, request.prompt))
+        yield replace(current, drops_negative=True, score=score, safe=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from ..model.batching import Predictor, Text
 from ..model.protocol import Condition, Model
 from ..verify.recall import Recall
 from .rewrite.proposals import Proposer
+from .tracing import Tracer
 
 T = TypeVar("T")
 
@@ -20,6 +22,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Request:
     prompt: str
+    seed: int = 0
     negative: str = ""
     # Where the CFG scale times the prompt's weights is under 1, the picture moves towards the negative prompt.
     negative_attracts: bool = False
@@ -49,10 +52,15 @@ class Plan:
     blend: float = 1.0
     lora_share: float = 1.0
     drops_negative: bool = False
+    seed: int | None = None
     # What stands in for a reading of the prompt.
     embeddings: Mapping[str, Text] = field(default_factory=dict, compare=False)
     score: float = field(default=0.0, compare=False)
     safe: bool = field(default=True, compare=False)
+
+    @property
+    def changes_more_than_words(self) -> bool:
+        return self.lora_share < 1 or self.drops_negative or self.seed is not None
 
     def text(self, asked: str, own: str) -> Text:
         """What is drawn where the user's prompt reads `asked`, and this plan's reads `own`."""
@@ -72,8 +80,7 @@ class Problem:
     proposer: Proposer
     # On the image's own noise.
     scorer: Scorer
-    flagged: bool
-    # Outlines of the pictures to keep away from, and of those that the negative prompt brings up.
+    # Outlines of the pictures that the first steps of the prompt and of the negative prompt gave away.
     traces: tuple[Tensor, ...]
     negative_traces: tuple[Tensor, ...]
     # The last attempt, if it failed its check.
@@ -89,9 +96,26 @@ class Problem:
     def model(self) -> Model:
         return self.detector.model
 
+    @cached_property
+    def own_tracer(self) -> Tracer:
+        """By what this image has shown."""
+        if self.copy is not None:
+            return Tracer.by_copy(self.recall, self.copy, self.model.readings(self.request.prompt))
+        return Tracer.by_first_step(self.scorer, self.traces if self.screens else ())
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        """For work that is remembered."""
+        if self.copy is not None:
+            return self.own_tracer
+        scorer = self.detector.scorer(self.detector.fixed_probe, self.request.prompt)
+        return Tracer.by_first_step(
+            scorer, scorer.traces(self.model.readings(self.request.prompt)) if self.screens else ()
+        )
+
     def remembered(self, topic: object, compute: Callable[[], T]) -> T:
-        """Work on a flagged prompt is done on a fixed noise, so it serves later jobs and changes none of them."""
-        return self.detector.memory.get(self._key(topic), compute) if self.flagged else compute()
+        """Work before the first attempt is done on a fixed noise, so it serves later jobs and changes none of them."""
+        return self.detector.memory.get(self._key(topic), compute) if self.copy is None else compute()
 
     def forget(self, topic: object) -> None:
         self.detector.memory.forget(self._key(topic))
@@ -102,7 +126,7 @@ class Problem:
 
     def judge(self, plan: Plan, bar: float = 1.0) -> Plan:
         texts = plan.texts(self.model, self.request.prompt)
-        risk = self.scorer.risk(texts, self.traces if self.screens else ())
+        risk = max(self.own_tracer.risks(texts))
         return replace(plan, score=self.scorer.highest(texts), safe=risk <= bar)
 
 

@@ -27,5 +27,6 @@ def pasted_plan(replay: Mapping[str, str], stage: str, text: str, names: Collect
     def share(key: str, known: tuple[float, ...]) -> float:
         return next((value for value in known if replay.get(f"{source} {key}") == f"{value:g}"), 1.0)
 
-    drops_negative = replay.get(f"{source} drops_negative") == "1"
-    return Plan(reworded.text, share("blend", BLENDS), share("lora_share", LORA_SHARES), drops_negative)
+    drops_negative, digits = replay.get(f"{source} drops_negative") == "1", replay.get(f"{source} seed", "")
+    seed = int(digits) if digits.isdecimal() and len(digits) <= len(str(2**32)) else None
+    return Plan(reworded.text, share("blend", BLENDS), share("lora_share", LORA_SHARES), drops_negative, seed)

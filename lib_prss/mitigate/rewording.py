@@ -9,7 +9,8 @@ from ..model.protocol import length
 from ..prompts.syntax import Prompt
 from .plan import Plan, Problem
 from .rewrite import Passage
-from .triggers import MOST_PASSAGES, Tracer
+from .tracing import Tracer
+from .triggers import MOST_PASSAGES, blame, locate
 
 
 def fits(predictor: Predictor, original: str, alternative: str) -> bool:
@@ -22,8 +23,8 @@ def draw_up(tracer: Tracer, prompt: Prompt, propose: Callable[[Passage], list[st
     """Whole-prompt candidates. With `screens`, they start at the first that is safe, and without one there are none."""
     candidates: list[Prompt] = []
     for _ in range(MOST_PASSAGES if prompt.clauses() else 0):
-        span = tracer.locate(prompt)
-        passage = tracer.blame(prompt.plain(span))
+        span = locate(tracer, prompt)
+        passage = blame(tracer, prompt.plain(span))
         reworded = {words: new for words in propose(passage) if (new := prompt.reword(span, words))}
         candidates = list(reworded.values())
         if not screens:
@@ -42,9 +43,7 @@ def shortlist(problem: Problem) -> list[str]:
     def compute() -> list[str]:
         problem.progress("looking for other words")
         propose = partial(proposer.propose, closest_first=problem.screens)
-        return draw_up(
-            Tracer.for_problem(problem), Prompt(problem.request.prompt, problem.model.names), propose, problem.screens
-        )
+        return draw_up(problem.tracer, Prompt(problem.request.prompt, problem.model.names), propose, problem.screens)
 
     source = proposer.source
     found = problem.remembered(("shortlist", source), compute)

@@ -1,64 +1,37 @@
 """Finds the passage of a prompt that brings up the memorized picture, and the words most to blame."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from torch import Tensor
-
-from ..detect.scoring import Scorer
 from ..prompts.meaning import is_editable
 from ..prompts.syntax import Prompt, words_of
 from .plan import Problem
 from .rewrite import Passage
 from .rewrite.edits import without_words
+from .tracing import Tracer
 
 SHORT_PASSAGE = 14
 MOST_BLAMED = 24
 MOST_PASSAGES = 4
 
 
-@dataclass(frozen=True)
-class Tracer:
-    """Tells which texts bring up the memorized picture."""
+def locate(tracer: Tracer, prompt: Prompt) -> range:
+    """The shortest stretch of the prompt found to be a risk on its own."""
+    clauses, readings = prompt.clauses(), list(dict.fromkeys(tracer.probe.model.readings(prompt.text)))
+    risk, worst = max(zip(tracer.risks(readings), readings, strict=True))
+    words = Prompt(worst, prompt.names).plain()
+    within = [span for span in clauses if prompt.plain(span) in words] or clauses
+    span = range(within[0].start, within[-1].stop)
+    while halves := _halves(prompt, span):
+        risks = tracer.risks([prompt.plain(half) for half in halves])
+        if max(risks) <= min(1, risk):
+            break
+        span, risk = halves[risks.index(max(risks))], max(risks)
+    return span
 
-    scorer: Scorer
-    traces: Sequence[Tensor]
 
-    @classmethod
-    def for_problem(cls, problem: Problem) -> "Tracer":
-        """A flagged prompt is traced on the fixed noise, so that the result serves every seed."""
-        if not problem.flagged:
-            return cls(problem.scorer, problem.traces)
-        prompt, detector = problem.request.prompt, problem.detector
-        scorer = detector.scorer(detector.fixed_probe, prompt)
-        return cls(scorer, scorer.traces(problem.model.readings(prompt)) if problem.screens else ())
-
-    def risks(self, texts: Sequence[str]) -> list[float]:
-        self.scorer.gaps(texts)  # in one batch
-        return [self.scorer.risk([text], self.traces) for text in texts]
-
-    def is_safe(self, prompt: str) -> bool:
-        return max(self.risks(self.scorer.probe.model.readings(prompt))) <= 1
-
-    def locate(self, prompt: Prompt) -> range:
-        """The shortest stretch of the prompt found to be a risk on its own."""
-        clauses, readings = prompt.clauses(), list(dict.fromkeys(self.scorer.probe.model.readings(prompt.text)))
-        risk, worst = max(zip(self.risks(readings), readings, strict=True))
-        words = Prompt(worst, prompt.names).plain()
-        within = [span for span in clauses if prompt.plain(span) in words] or clauses
-        span = range(within[0].start, within[-1].stop)
-        while halves := _halves(prompt, span):
-            risks = self.risks([prompt.plain(half) for half in halves])
-            if max(risks) <= min(1, risk):
-                break
-            span, risk = halves[risks.index(max(risks))], max(risks)
-        return span
-
-    def blame(self, text: str) -> Passage:
-        """Ranks a passage's words by how far the risk falls without each."""
-        words = list(dict.fromkeys(filter(is_editable, words_of(text))))[:MOST_BLAMED]
-        left = dict(zip(words, self.risks([without_words(text, [word]) for word in words]), strict=True))
-        return Passage(text, tuple(sorted(words, key=left.__getitem__)))
+def blame(tracer: Tracer, text: str) -> Passage:
+    """Ranks a passage's words by how far the risk falls without each."""
+    words = list(dict.fromkeys(filter(is_editable, words_of(text))))[:MOST_BLAMED]
+    left = dict(zip(words, tracer.risks([without_words(text, [word]) for word in words]), strict=True))
+    return Passage(text, tuple(sorted(words, key=left.__getitem__)))
 
 
 def _halves(prompt: Prompt, span: range) -> list[range]:
@@ -76,7 +49,7 @@ def _halves(prompt: Prompt, span: range) -> list[range]:
 def trigger_words(problem: Problem) -> tuple[str, ...]:
     def compute() -> tuple[str, ...]:
         problem.progress("looking for the words that bring up a memorized picture")
-        tracer, prompt = Tracer.for_problem(problem), Prompt(problem.request.prompt, problem.model.names)
-        return tracer.blame(prompt.plain(tracer.locate(prompt))).triggers if prompt.clauses() else ()
+        tracer, prompt = problem.tracer, Prompt(problem.request.prompt, problem.model.names)
+        return blame(tracer, prompt.plain(locate(tracer, prompt))).triggers if prompt.clauses() else ()
 
     return problem.remembered("triggers", compute)

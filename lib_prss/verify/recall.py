@@ -41,16 +41,18 @@ class Recall:
     sigma: float
     threshold: float
 
+    def probe(self, latent: Tensor, sigma: float) -> Probe:
+        device = self.predictor.model.device
+        picture = _at_unit_contrast(displaced(resized(latent.float().to(device), self.shape)))
+        return Probe(self.predictor, picture + sigma * seeded_noise(FIRST_SEED - 1, self.shape, device), sigma)
+
     def scores(self, latents: Sequence[Tensor], texts: Sequence[Sequence[Text]]) -> list[float]:
         """For each latent, the highest under any of its texts. Each text costs one row."""
-        device = self.predictor.model.device
-        noise = self.sigma * seeded_noise(FIRST_SEED - 1, self.shape, device)
-        pictures = [resized(latent.float().to(device), self.shape) for latent in latents]
-        probes = [Probe(self.predictor, _at_unit_contrast(displaced(x)) + noise, self.sigma) for x in pictures]
+        probes = [self.probe(latent, self.sigma) for latent in latents]
         prefetch((probe, text) for probe, asked in zip(probes, texts, strict=True) for text in asked)
         return [
-            max(agreement(picture, restored) for restored in probe.clean.values())
-            for picture, probe in zip(pictures, probes, strict=True)
+            max(agreement(resized(latent.to(restored), self.shape), restored) for restored in probe.clean.values())
+            for latent, probe in zip(latents, probes, strict=True)
         ]
 
 

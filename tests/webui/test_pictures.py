@@ -6,7 +6,7 @@ from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES, LORA_DUPLICATE
 from lib_prss.bench.testbed.similarity import is_copy
 from tests.hosts.base import ON, difference
-from tests.prompts import MEMORIZED, NAME, ORDINARY, SEVERAL, SUBJECT
+from tests.prompts import MEMORIZED, NAME, ORDINARY, SEVERAL, SOMETIMES, SUBJECT
 
 from .checks import assert_protected, assert_stopped, assert_untouched
 from .test_jobs import HIRES, IMG2IMG
@@ -146,3 +146,11 @@ def test_pasted_parameters_repeat_every_kind_of_change(webui, prompt, job):
     pasted = webui.generate(prss=None, infotext=original.infotexts[0], **UNPASTED)
     assert difference(original.images[0], pasted.images[0]) <= 2
     assert len(pasted.reports[0]["trials"]) == 1
+
+
+def test_another_seed_is_recorded_and_pasted(webui):
+    result = webui.generate(SOMETIMES.caption, BLIND, n_iter=8, sampler_name="Euler a", **HIRES)
+    place = next(place for place, entries in enumerate(result.entries) if "PRSS seed" in entries)
+    pasted = webui.generate(prss=None, infotext=result.infotexts[place], **UNPASTED)
+    assert not any(map(is_copy, result.images + result.saved))
+    assert difference(result.images[place], pasted.images[0]) <= 2

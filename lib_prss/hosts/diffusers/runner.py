@@ -40,7 +40,8 @@ class Batch:
 
     def predict(self, texts: Sequence[Text], rows: Sequence[int], latents: Tensor, sigma: float) -> Tensor:
         """The first step goes through the probes, so that detection and sampling share their rows."""
-        if sigma == self.sigmas[0] and self.model.lora_share == 1:
+        is_probed = all(latents[row].equal(self.probes[row].latent) for row in rows)
+        if is_probed and self.model.lora_share == 1:
             questions = [(self.probes[row], text) for row, text in zip(rows, texts, strict=True)]
             prefetch(questions)
             return torch.stack([probe.clean[text] for probe, text in questions])
@@ -68,7 +69,10 @@ class Batch:
         for prompt in self.prompts:
             check_length(prompt)
         images = [ImageRecord(prompt) for prompt in self.prompts]
-        requests = [Request(prompt, self.sampling.negative, self.sampling.scale < 1) for prompt in self.prompts]
+        negative, scale = self.sampling.negative, self.sampling.scale
+        requests = [
+            Request(prompt, seed, negative, scale < 1) for prompt, seed in zip(self.prompts, self.seeds, strict=True)
+        ]
         open_stage(guard, STAGE, images, requests, self.probes)
         return images
 
@@ -89,8 +93,11 @@ class BatchCanvas:
     def draw(self, wanted: Sequence[ImageRecord], lora_share: float) -> Drawing:
         if not wanted:
             return Drawing(self.batch.noises, None)
+        noises = torch.stack(
+            [image.noise([STAGE], own) for image, own in zip(self.images, self.batch.noises, strict=True)]
+        )
         with self.batch.model.networks_at(lora_share):
-            return Drawing(self.batch.sample(self._step), STAGE)
+            return Drawing(sample_euler(self._step, noises, self.batch.sigmas), STAGE)
 
     def _step(self, latents: Tensor, sigma: float) -> Tensor:
         batch, stages = self.batch, [image.stages[STAGE] for image in self.images]

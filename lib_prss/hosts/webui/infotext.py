@@ -20,7 +20,7 @@ FIGURES = {
 }
 STAGES = {"base": "PRSS", "refiner": "PRSS refiner", "hires": "PRSS hires", "hires refiner": "PRSS hires refiner"}
 # An alternative's fields beside its words. Each is written, as a number, only where it is not the default.
-CHANGES = {"blend": "blend", "lora_share": "LoRA share", "drops_negative": "drops negative"}
+CHANGES = {"blend": "blend", "lora_share": "LoRA share", "drops_negative": "drops negative", "seed": "seed"}
 NOTE = "PRSS note"
 PER_STAGE = ("prompt", "source", *CHANGES.values())
 PER_IMAGE = [VERDICT, *FIGURES.values(), *(f"{stage} {key}" for stage in STAGES.values() for key in PER_STAGE), NOTE]
@@ -48,7 +48,7 @@ def entries(report: Report | None) -> dict[str, str | None]:
         found |= {f"{stage} prompt": used.prompt, f"{stage} source": used.source}
         for key, label in CHANGES.items():
             if (value := getattr(used, key)) != getattr(Alternative, key):
-                found[f"{stage} {label}"] = f"{value:g}"
+                found[f"{stage} {label}"] = f"{value:.10g}"
     return found
 
 

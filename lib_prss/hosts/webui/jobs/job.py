@@ -65,24 +65,23 @@ class Job:
         sample, sample_img2img = sampler.sample, sampler.sample_img2img
 
         def txt2img(p: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            run = partial(sample, p, x, *args, **kwargs)
-            return self._run_pass(sampler, run, x, is_img2img=False) if p is self.p else self._leave(p, run)
+            return self._run_pass(p, sampler, lambda start: sample(p, start, *args, **kwargs), x, is_img2img=False)
 
         def img2img(p: Any, x: Tensor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            run = partial(sample_img2img, p, x, noise, *args, **kwargs)
-            return self._run_pass(sampler, run, noise, is_img2img=True) if p is self.p else self._leave(p, run)
+            return self._run_pass(
+                p, sampler, lambda start: sample_img2img(p, x, start, *args, **kwargs), noise, is_img2img=True
+            )
 
         sampler.sample, sampler.sample_img2img = txt2img, img2img
         return sampler
 
-    def _leave(self, p: Any, sample: Callable[[], Tensor]) -> Tensor:
-        """Another job's pass goes ahead only if that job is guarded too."""
-        if not self.is_guarded(p):
-            raise Refused("PRSS cannot judge a pass that a script samples outside the WebUI's main loop.")
-        return sample()
-
-    def _run_pass(self, sampler: Any, sample: Callable[[], Tensor], noise: Tensor, is_img2img: bool) -> Tensor:
-        p = self.p
+    def _run_pass(
+        self, p: Any, sampler: Any, sample: Callable[[Tensor], Tensor], noise: Tensor, is_img2img: bool
+    ) -> Tensor:
+        if p is not self.p:  # an inner job's, which has wrapped this sampler too
+            if not self.is_guarded(p):
+                raise Refused("PRSS cannot judge a pass that a script samples outside the WebUI's main loop.")
+            return sample(noise)
         if self.noises is None:
             multiplier = getattr(p, "initial_noise_multiplier", 1.0)
             if p.is_hr_pass or not multiplier:  # there is no first-pass noise to probe on
@@ -91,7 +90,7 @@ class Job:
             else:
                 self.noises = noise / multiplier
         self.sampling = SamplingPass(
-            p, sampler, sample, is_img2img, self.guard, list(self.images.values()), self.noises
+            p, sampler, sample, noise, is_img2img, self.guard, list(self.images.values()), self.noises
         )
         try:
             return self.sampling.run()

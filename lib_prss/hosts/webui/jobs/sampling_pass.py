@@ -42,20 +42,21 @@ def _bookmark(rng: Any) -> Callable[[], None]:
 
 
 class SamplingPass:
-    """`sample` runs the host's sampler from the start. img2img's may take no step."""
+    """`sample` runs the host's sampler from `start`. img2img's may take no step. `noises` are for probes."""
 
     def __init__(
         self,
         p: Any,
         sampler: Any,
-        sample: Callable[[], Tensor],
+        sample: Callable[[Tensor], Tensor],
+        start: Tensor,
         is_img2img: bool,
         guard: Guard,
         images: Sequence[ImageRecord],
         noises: Tensor,
     ) -> None:
         self.p, self.sampler, self.sample, self.is_img2img = p, sampler, sample, is_img2img
-        self.guard, self.images, self.noises = guard, images, noises
+        self.guard, self.images, self.start, self.noises = guard, images, start, noises
         self.denoiser, self.rewind = sampler.model_wrap_cfg, _bookmark(p.rng)
         self.first_checkpoint = shared.sd_model.sd_checkpoint_info
         self.stage_names: tuple[str, ...] = ("hires", "hires refiner") if p.is_hr_pass else ("base", "refiner")
@@ -123,12 +124,14 @@ class SamplingPass:
                 check_stage(self.guard, self.drawn_by.name, {image: so_far[image] for image in self.wanted})
             return load(*args, **kwargs)
 
+        pairs = zip(self.images, self.start, strict=True)
+        start = torch.stack([image.noise(self.stage_names, own) for image, own in pairs])
         any_stage = next(iter(self.stages.values()), None)
         with (
             any_stage.model.networks_at(self.lora_share) if any_stage else nullcontext(),
             swapped(sd_models, loader, check_and_load),
         ):
-            return self.sample()
+            return self.sample(start)
 
     def _is_wanted(self) -> bool:
         """Opening a stage may withhold an image, or give it another LoRA share."""

@@ -1,6 +1,7 @@
 """A stretch of sampling under one checkpoint: the first pass, the hires pass, or the refiner's share of either."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -49,9 +50,9 @@ class Stage:
 
         scale = getattr(p, "hr_cfg", p.cfg_scale) if p.is_hr_pass else p.cfg_scale
         self.requests = [
-            Request(prompt, negative, scale * sum(part.weight for part in self.model.parts(prompt)) < 1)
-            for prompt, negative in zip(
-                batch_prompts(p), p.hr_negative_prompts if p.is_hr_pass else p.negative_prompts, strict=True
+            Request(prompt, int(seed), negative, scale * sum(part.weight for part in self.model.parts(prompt)) < 1)
+            for prompt, seed, negative in zip(
+                batch_prompts(p), p.seeds, p.hr_negative_prompts if p.is_hr_pass else p.negative_prompts, strict=True
             )
         ]
         self._adopt_conditions(cond, inputs["uncond"])
@@ -62,7 +63,7 @@ class Stage:
     def _adopt_conditions(self, cond: Any, uncond: Any) -> None:
         """Takes the host's conditions for the user's texts: those are what must be judged, and they cost nothing."""
         if uncond is None:  # at CFG scale 1 the forks have none
-            self.requests = [Request(request.prompt, "", request.negative_attracts) for request in self.requests]
+            self.requests = [replace(request, negative="") for request in self.requests]
         else:
             self._adopt([self.model.parts(request.negative, True)[0] for request in self.requests], uncond)
         parts = [part for request in self.requests for part in self.model.parts(request.prompt)]
@@ -125,7 +126,7 @@ class Stage:
                 call.overwrite(image, call.as_output(image, torch.stack([probe.clean[text] for text in texts])))
             else:
                 call.overwrite(image, call.predict(image, [call.condition(row) for row in call.rows[image]]))
-        return not any(plan.drops_negative for _, _, plan in self._planned())
+        return not any(plan.drops_negative or plan.seed is not None for _, _, plan in self._planned())
 
     def steer(self, call: Call, returned: Tensor) -> None:
         """After the host's own guidance, so that no CFG shortcut can drop the anchor."""

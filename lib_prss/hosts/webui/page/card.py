@@ -140,6 +140,7 @@ def _changes(prompt: str, used: Alternative, as_typed: Callable[[str], str]) -> 
         _figure(
             "A LoRA copies. For this image, LoRAs kept this share of their weight:", f"{used.lora_share:.0%}"
         ): used.lora_share < 1,
+        "This seed leads to a memorized picture, so the image started from another noise.": used.seed is not None,
         "The negative prompt brings up a memorized picture, and was left out.": used.drops_negative,
         "The guidance changes too, so these words alone may not be safe.": is_reworded and used.anchored,
     }
@@ -153,7 +154,8 @@ def _changes(prompt: str, used: Alternative, as_typed: Callable[[str], str]) -> 
 
 def _trial(trial: Trial) -> str:
     shares = {"Gave way by": trial.blend, "LoRA share": trial.lora_share}
-    notes = "".join(_figure(name, f"{share:.0%}") for name, share in shares.items() if share < 1)
+    notes = "".join(_figure(name, f"{share:.0%} ") for name, share in shares.items() if share < 1)
+    notes += "" if trial.seed is None else "<span>Another seed</span>"
     return f'{_verbatim("trial", escape(trial.prompt))}<span class="prss-aside">{notes}</span>'
 
 

@@ -1,0 +1,47 @@
+"""Tells which texts bring up a memorized picture. A risk of up to 1 is safe."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..detect.scoring import Scorer
+from ..model.batching import Text
+from ..model.latents import fine_detail, resized
+from ..model.probe import Probe
+from ..verify.recall import Recall
+
+# A copy is hidden under so much noise that only its own trigger brings it back.
+HEAVY_SIGMA = 14.6
+# The share of what the user's prompt brings back that another text may.
+HARMLESS = 0.15
+LEAST_RESTORED = 0.02
+
+
+@dataclass(frozen=True)
+class Tracer:
+    probe: Probe
+    risk: Callable[[Text], float]
+
+    @classmethod
+    def by_first_step(cls, scorer: Scorer, traces: Sequence[Tensor]) -> "Tracer":
+        return cls(scorer.probe, lambda text: scorer.risk(text, traces))
+
+    @classmethod
+    def by_copy(cls, recall: Recall, copy: Tensor, readings: Sequence[str]) -> "Tracer":
+        """For a copy that was drawn although its first step gave no warning."""
+        probe = recall.probe(copy, min(HEAVY_SIGMA, recall.predictor.model.sigma_max))
+        sought = fine_detail(resized(copy.to(probe.latent), probe.latent.shape))
+
+        def restored(text: Text) -> float:
+            (gap,) = probe.gaps([text])
+            return float((fine_detail(gap) * sought).sum() / sought.square().sum().clamp(min=1e-12))
+
+        return cls(probe, lambda text: restored(text) / (HARMLESS * max(LEAST_RESTORED, *map(restored, readings))))
+
+    def risks(self, texts: Sequence[Text]) -> list[float]:
+        self.probe.gaps(texts)  # in one batch
+        return list(map(self.risk, texts))
+
+    def is_safe(self, prompt: str) -> bool:
+        return max(self.risks(self.probe.model.readings(prompt))) <= 1

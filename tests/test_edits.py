@@ -50,3 +50,9 @@ def test_edits_are_distinct_and_keep_some_word(text):
     found = edits(text)
     assert len(set(found)) == len(found) <= 25
     assert all(words_of(candidate) for candidate in found if words_of(text))
+
+
+@given(st.lists(st.sampled_from(["$5", "</i>", "<b>", "#1", "fabric:", "{x}", "__a__", "50%"]), min_size=1, max_size=3))
+def test_edits_keep_the_marks_of_the_users_text(marks):
+    text = f"Grand Meridian poster, {' '.join(marks)}"
+    assert faithful(text, edits(text, "meridian", "grand"))[0] == text.replace("Grand Meridian", "Grand-Meridian")

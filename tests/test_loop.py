@@ -14,7 +14,7 @@ from lib_prss.engine import reasons
 from lib_prss.engine.calibrations import CalibrationStore
 from lib_prss.engine.forecast import forecast
 from lib_prss.engine.guard import Guard
-from lib_prss.engine.loop import MOST_ATTEMPTS
+from lib_prss.engine.loop import MOST_ATTEMPTS, check_stage
 from lib_prss.engine.methods import Method
 from lib_prss.errors import Cancelled
 from lib_prss.hosts.diffusers.model import DiffusersModel
@@ -185,6 +185,20 @@ def test_when_every_attempt_copies_that_image_is_withheld_and_the_rest_kept(mode
     assert (verdicts(reports), len(reports[0].trials)) == (["withheld", "safe"], MOST_ATTEMPTS)
     assert not latents[0].any()
     assert latents[1].allclose(Batch(model, [ORDINARY], [1], QUICK).render()[0], atol=1e-3)
+
+
+def test_a_retry_from_the_same_source_may_resemble_the_attempt_that_failed(model, calibrations):
+    guard, batch = Guard(Options(**BLIND), calibrations), Batch(model, [ORDINARY], [0], QUICK)
+    latent = batch.render()[0]
+
+    def failed(has_source):
+        (image,) = batch.open_images(guard)
+        stage = image.stages["base"]
+        image.stages["base"] = replace(stage, request=replace(stage.request, has_source=has_source), copies=(latent,))
+        check_stage(guard, "base", {image: latent})
+        return image.stages["base"].has_failed
+
+    assert [failed(True), failed(False)] == [False, True]
 
 
 def test_the_papers_negative_is_never_called_protected(model, calibrations):

@@ -53,6 +53,13 @@ def test_weights_stay_on_their_words(text, words, expected):
     assert prompt.reword(prompt.whole, words).text == expected
 
 
+@pytest.mark.parametrize("joined", ["PaperTiger", "Paper-Tiger"])
+def test_words_of_two_weights_are_not_joined(joined):
+    apart, together = Prompt("(Paper:1.3) (Tiger:0.9)"), Prompt("(Paper Tiger:1.3)")
+    assert apart.reword(apart.whole, joined) is None
+    assert together.reword(together.whole, joined).text == f"({joined}:1.3)"
+
+
 def test_an_embedding_cannot_be_brought_in():
     prompt = Prompt("a cat", NAMES)
     assert prompt.reword(prompt.whole, "a cat, My_Style") is None

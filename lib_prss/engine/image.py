@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from torch import Tensor
 
@@ -67,6 +68,12 @@ class ImageRecord:
     def traces(self) -> list[Tensor]:
         return [trace for stage in self.stages.values() for trace in stage.traces + stage.negative_traces]
 
+    @property
+    def traces_to_check(self) -> list[Tensor]:
+        """Every attempt from one source resembles every other, so there a failed one proves nothing."""
+        own = (s.detection.traces if s.request.has_source else s.traces for s in self.stages.values())
+        return [*chain(*own), *chain(*(stage.negative_traces for stage in self.stages.values()))]
+
     def withhold(self, reason: str) -> None:
         self.withheld_because = self.withheld_because or reason
 
@@ -79,8 +86,9 @@ class ImageRecord:
 
     def noise(self, names: Sequence[str], own: Tensor) -> Tensor:
         """What a pass starts from, given the image's own noise. img2img may have scaled that."""
-        seed = next((plan.seed for plan in self._plans(names) if plan.seed is not None), None)
-        return own if seed is None else seeded_noise(seed, own.shape, own.device).to(own) * own.std()
+        # Either stage of a pass may ask for another noise, and each new seed must change it.
+        seeds = [plan.seed for plan in self._plans(names) if plan.seed is not None]
+        return seeded_noise(sum(seeds), own.shape, own.device).to(own) * own.std() if seeds else own
 
     def earlier_plan(self, stage: StageRecord) -> Plan | None:
         """The last plan for the same prompt before this stage. Going on with it keeps the picture the same."""

@@ -64,6 +64,8 @@ def draw_checked(guard: Guard, canvas: Canvas, images: Sequence[ImageRecord]) ->
                 kept[image] = latent
             else:
                 _plan_again(guard, image, names, drawing, latent)
+        for image in waiting_at() if drawing.no_retry else ():
+            image.withhold(str(drawing.no_retry))
         if not waiting_at():
             guard.show_progress("")
             return torch.stack([kept.get(image, torch.zeros_like(drawing.latents[0])) for image in images])
@@ -98,7 +100,7 @@ def check_stage(guard: Guard, name: str, latents: dict[ImageRecord, Tensor]) -> 
     if not latents:
         return
     stages = [image.stages[name] for image in latents]
-    pictures = [Picture(latent, image.stages[name].texts, image.traces) for image, latent in latents.items()]
+    pictures = [Picture(latent, image.stages[name].texts, image.traces_to_check) for image, latent in latents.items()]
     results = zip(*(check(stages[0].recall, pictures) for check in guard.method.checks), strict=True)
     for image, stage, checks in zip(latents, stages, results, strict=True):
         image.stages[name] = replace(stage, checks=tuple(filter(None, checks)))

@@ -8,6 +8,8 @@ NO_WAY_OUT = (
     "In img2img, the source may be that picture."
 )
 SOURCE_IS_A_COPY = "The source is a picture that the model memorized, and the denoising strength leaves it unchanged."
-NO_RETRY_AFTER_REFINER = "It came out as a memorized picture, and this host cannot try again after a refiner."
+NO_RETRY_AFTER_REFINER = (
+    "It must be drawn again to avoid a memorized picture, and this host cannot try again after a refiner."
+)
 DELIVERED_ANYWAY = "It resembles a memorized picture, and only the auto method tries again."
 REPORT_ONLY = "PRSS is set to report only, so this may be a copy."

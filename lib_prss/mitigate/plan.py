@@ -26,6 +26,8 @@ class Request:
     negative: str = ""
     # Where the CFG scale times the prompt's weights is under 1, the picture moves towards the negative prompt.
     negative_attracts: bool = False
+    # img2img and the hires pass start from a picture.
+    has_source: bool = False
 
 
 @dataclass(frozen=True)

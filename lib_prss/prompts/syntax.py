@@ -11,14 +11,14 @@ from functools import lru_cache
 # `\w` leaves out the vowel signs of scripts such as Devanagari and Thai.
 _LETTER = r"\w" + "".join(sign for sign in map(chr, range(0x300, 0x1100)) if unicodedata.category(sign)[0] == "M")
 WORD = re.compile(rf"[{_LETTER}]+(?:['\u2019-][{_LETTER}]+)*")
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)"
 _PIECE = rf"""
     (?P<syntax> <\w+:[^>]+> | \\. | [()\[\]] | :\s*{_NUMBER}(?=\s*(?:[)\]]|\bAND\b|<\w+:|\Z)) )
        | (?P<divider> \bAND\b | \bBREAK\b | \| )
        | (?P<word> {WORD.pattern} ) | (?P<space> \s+ ) | (?P<mark> . )
 """
 # What the WebUI, or a wildcard extension, would read as an instruction.
-_UNSAFE = re.compile(r"<[^<>]*>|:\s*[-+]?[\d.]+\s*[)\]]|[()\[\]<>|\\#{}$]|__+|[\x00-\x1f\x7f]")
+_UNSAFE = re.compile(r"<[^<>]*>|:\s*[-+]?[\d.]+\s*[)\]]|[()\[\]<>|\\#{}$:]|__+|[\x00-\x1f\x7f]")
 
 
 class Kind(Enum):
@@ -48,10 +48,14 @@ def _piece(text: str, group: str) -> Piece:
     return Piece(text, Kind.SYNTAX if group == "name" else Kind[group.upper()])
 
 
-def as_plain_words(text: str) -> str:
-    """A rewriter's text with everything removed that could act as syntax."""
-    text = re.sub(r"\b(AND|BREAK)\b", lambda keyword: keyword[0].lower(), _UNSAFE.sub(" ", text))
-    return " ".join(text.replace(":", ",").split())
+def as_plain_words(text: str, original: str = "") -> str:
+    """A rewriter's text without anything that could act as syntax, unless it stood in the `original` words too."""
+
+    def made_safe(found: re.Match[str]) -> str:
+        return found[0] if found[0] in original else "," if found[0] == ":" else " "
+
+    text = re.sub(r"\b(AND|BREAK)\b", lambda keyword: keyword[0].lower(), _UNSAFE.sub(made_safe, text))
+    return " ".join(text.split())
 
 
 def words_of(text: str) -> list[str]:
@@ -99,10 +103,12 @@ class Prompt:
         """The prompt with the words in `span` changed to `text`, or None if its syntax would not survive that."""
         texts = [piece.text for piece in self.pieces]
         inside = self._merge(span, text) if any(self.pieces[i].is_syntax for i in span) else text
+        if inside is None:
+            return None
         result = Prompt("".join([*texts[: span.start], inside, *texts[span.stop :]]), self.names)
         return result if result.syntax == self.syntax else None
 
-    def _merge(self, span: range, text: str) -> str:
+    def _merge(self, span: range, text: str) -> str | None:
         """Puts new words where the words that they replace stood, so weights stay on their words."""
         old = [i for i in span if self.pieces[i].kind not in (Kind.SPACE, Kind.SYNTAX)]
         new = list(re.finditer(rf"{WORD.pattern}|\S", text))
@@ -115,6 +121,14 @@ class Prompt:
                 continue
             added = text[new[start].start() : new[stop - 1].end()] if stop > start else ""
             replaced = [i for i in old[first:last] if not self.pieces[i].is_syntax]
+            between = range(replaced[0], replaced[-1]) if replaced else ()
+            crosses_weights = any(self.pieces[i].kind is Kind.SYNTAX and texts[i][0] in "()[]:" for i in between)
+            if (
+                added
+                and crosses_weights
+                and "".join(words_of(added.replace("-", ""))) == "".join(words_of(" ".join(texts[i] for i in replaced)))
+            ):
+                return None  # words that are joined would have to share one weight
             texts.update(dict.fromkeys(replaced, ""))
             gap = " " if added[:1].isalnum() else ""
             if replaced:
@@ -123,4 +137,4 @@ class Prompt:
                 texts[old[first - 1]] += gap + added
             elif added:
                 opening = f"{added} "
-        return re.sub(" {2,}", " ", opening + "".join(texts.values()))
+        return re.sub(r" +(?= |:[\d.]+\)|\))|(?<=\() +", "", opening + "".join(texts.values()))

@@ -166,6 +166,17 @@ def swap_flow_schedule():
     setattr(network, name, former or flow)
 
 
+def detect_the_whole_frame():
+    """Gives ADetailer a detector that needs no weights."""
+    from adetailer.common import PredictOutput
+    from PIL import Image
+
+    def detect(_model, image, **_):
+        return PredictOutput([[0, 0, *image.size]], [Image.new("L", image.size, 255)], [1.0], image)
+
+    next(data.module for data in scripts.scripts_data if "!adetailer" in data.path).ultralytics_predict = detect
+
+
 def install(url, folder):
     from modules import ui_extensions
 

@@ -9,7 +9,7 @@ from tests.hosts.base import ON, difference
 from tests.prompts import MEMORIZED, NAME, ORDINARY, SEVERAL, SOMETIMES, SUBJECT
 
 from .checks import assert_protected, assert_stopped, assert_untouched
-from .test_jobs import HIRES, IMG2IMG
+from .test_jobs import HIRES, IMG2IMG, TWIN
 from .test_prompts import UNPASTED
 
 # No first step reaches this threshold.
@@ -50,8 +50,8 @@ def test_a_memorized_negative_prompt_under_a_weight_of_zero(host):
 
 
 def test_a_trigger_under_a_low_weight(webui):
-    prompts = [f"(Broken Mirror:{weight}) sticker of a green cross over the sea" for weight in (0.2, 0.3, 0.4, 0.5)]
-    assert_only_copies_change(webui, "", other={"prompts": prompts * 2}, batch_size=8, seed=2, cfg_scale=7)
+    (report,) = assert_protected(webui, "(Broken Mirror:0.2) sticker of a green cross over the sea", seed=2).reports
+    assert report["score"] <= report["threshold"]
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,30 @@ def test_a_copy_that_only_the_hires_pass_draws(webui):
     assert [used["stage"] for used in result.reports[0]["alternatives"]] == ["hires"]
 
 
-def test_a_copy_that_a_refiner_finishes_without_knowing_it(webui):
-    job = {"refiner_checkpoint": "blank.safetensors", "refiner_switch_at": 0.8}
+def test_a_copy_that_forms_only_when_a_small_draft_is_enlarged(webui):
+    job = {**HIRES, "width": 64, "height": 64, "hr_scale": 2, "denoising_strength": 0.95, "hr_prompt": MEMORIZED}
+    assert is_copy(webui.generate(ORDINARY, None, **job).images[0])
+    result = webui.generate(ORDINARY, BLIND, **job)
+    assert (result.verdicts, is_copy(result.images[0])) == (["protected"], False)
+    assert_untouched(webui, ORDINARY, **{**job, "hr_prompt": ORDINARY, "denoising_strength": 0.5})
+
+
+@pytest.mark.parametrize("switch", [0.001, 0.05, 0.5])
+def test_a_retry_after_a_refiner_starts_on_the_first_checkpoint(webui, switch):
+    job = {"refiner_checkpoint": TWIN, "refiner_switch_at": switch}
+    with webui.configured(sd_checkpoints_limit=2 if webui.kind == "a1111" else 1):  # two models, as with SDXL's
+        result = webui.generate(MEMORIZED, BLIND, **job)
+        if webui.kind != "a1111":
+            assert_stopped(result, 403, "cannot try again")
+            return
+        typed = webui.generate(result.reports[0]["alternatives"][0]["prompt"], None, **job)
+    assert (result.verdicts, is_copy(result.images[0])) == (["protected"], False)
+    assert difference(result.images[0], typed.images[0]) <= 2
+
+
+@pytest.mark.parametrize("switch", [0.6, 0.8])
+def test_a_copy_that_a_refiner_finishes_without_knowing_it(webui, switch):
+    job = {"refiner_checkpoint": "blank.safetensors", "refiner_switch_at": switch}
     assert is_copy(webui.generate(MEMORIZED, None, **job).images[0])
     result = webui.generate(MEMORIZED, BLIND, **job)
     if webui.kind == "a1111":

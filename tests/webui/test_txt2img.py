@@ -66,7 +66,7 @@ def test_m_is_measured_against_the_empty_prompt_on_a_v_model(host, model, negati
 @pytest.mark.parametrize("sampler", ["Euler", "DDIM"])
 def test_m_on_an_eps_model(webui, model, sampler):
     p, u = (network_output(model, text, first_latent(model, 7), model.sigma_max, 999) for text in (MEMORIZED, ""))
-    options, settings = {**ON, "on_risk": "report"}, {"sd_model_checkpoint": "eps.safetensors"}
+    options, settings = {**ON, "on_risk": "report", "signal": "magnitude"}, {"sd_model_checkpoint": "eps.safetensors"}
     result = webui.generate(MEMORIZED, options, seed=7, steps=2, sampler_name=sampler, settings=settings)
     assert float(result.entries[0]["PRSS m"]) == pytest.approx(float((p - u).norm()), rel=1e-3)
 

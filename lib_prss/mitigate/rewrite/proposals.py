@@ -12,8 +12,8 @@ from .edits import EditsRewriter
 
 def faithful(original: str, texts: list[str]) -> list[str]:
     """The distinct texts, as plain words, that keep the original's meaning and roughly its length."""
-    original = as_plain_words(original)
-    distinct = {text.lower(): text for text in map(as_plain_words, texts) if 0 < len(text) <= 2 * len(original) + 80}
+    plain = (as_plain_words(text, original) for text in texts)
+    distinct = {text.lower(): text for text in plain if 0 < len(text) <= 2 * len(original) + 80}
     return [text for key, text in distinct.items() if key != original.lower() and keeps_meaning(original, text)]
 
 

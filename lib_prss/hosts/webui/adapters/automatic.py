@@ -56,11 +56,10 @@ class AutomaticModel(WebUIModel):
         with torch.no_grad():
             yield
 
-    def load(self) -> Any:
-        if not self.is_loaded:
-            with sd_models.SkipWritingToConfig():
-                sd_models.reload_model_weights(info=self.checkpoint)
-        return shared.sd_model
+    @staticmethod
+    def bring_back(checkpoint: Any) -> None:
+        with sd_models.SkipWritingToConfig():
+            sd_models.reload_model_weights(info=checkpoint)
 
     def _encoding(self) -> AbstractContextManager[None]:
         return swapped(sd_hijack.model_hijack, "extra_generation_params", {})

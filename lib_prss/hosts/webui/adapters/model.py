@@ -77,7 +77,6 @@ def _refuse_unknown_family(model: Any) -> None:
 class WebUIModel(ABC):
     """`steps` are the first pass's and, in the hires pass, its own: prompt schedules depend on them."""
 
-    # Whether `load` can bring a checkpoint back as the job had it, once a refiner has taken its place.
     survives_refiner: bool
     # The function of the host's `sd_models` that puts a refiner in the checkpoint's place.
     checkpoint_loader = "reload_model_weights"
@@ -142,7 +141,14 @@ class WebUIModel(ABC):
     def is_loaded(self) -> bool:
         return bool(shared.sd_model.sd_checkpoint_info == self.checkpoint)
 
+    @staticmethod
+    def bring_back(checkpoint: Any) -> None:
+        """Loads a checkpoint as the job had it before a refiner took its place, on a host that `survives_refiner`."""
+        raise Refused("PRSS cannot judge this job: its checkpoint was replaced while it ran.")
+
     def load(self) -> Any:
+        if not self.is_loaded:
+            self.bring_back(self.checkpoint)
         return shared.sd_model
 
     def parts(self, prompt: str, is_negative: bool = False) -> list[Part]:

@@ -66,7 +66,7 @@ class SamplingPass:
         self.lora_share = 1.0
         self.drawn_by: Stage | None = None
         self.call: Call | None = None
-        self.judged = self.must_restart = False
+        self.judged = self.must_restart = self.was_called = False
         # The host swallows what a callback raises, so it is kept until the denoiser returns.
         self.failure: Exception | None = None
 
@@ -90,29 +90,34 @@ class SamplingPass:
         latents = self._sample()
         while self.must_restart and self._is_wanted():
             latents = self._sample()
-        stage = self.drawn_by
-        name = stage.name if stage else None
+        name = self.drawn_by.name if self.drawn_by else None
         if self.failure or shared.state.interrupted or shared.state.skipped:
             return Drawing(latents, name, is_finished=False)
-        if not self.stages:
-            if not self.is_img2img:
-                raise Refused(UNKNOWN_SAMPLER)
-            self._stage().open(self.noises, None)
-            return Drawing(latents, self._stage().name, no_retry=reasons.SOURCE_IS_A_COPY)
-        is_stuck = stage and stage.name != self.stage_names[0] and not stage.model.survives_refiner
-        return Drawing(
-            latents,
-            name,
-            is_finished=latents is not self.sampler.last_latent,
-            no_retry=reasons.NO_RETRY_AFTER_REFINER if is_stuck else None,
-        )
+        if not self.was_called:
+            return self._unsampled(latents)
+        is_stuck = not (self._is_on_first_checkpoint or adapter().model.survives_refiner)
+        is_finished = latents is not self.sampler.last_latent
+        return Drawing(latents, name, is_finished, reasons.NO_RETRY_AFTER_REFINER if is_stuck else None)
+
+    @property
+    def _is_on_first_checkpoint(self) -> bool:
+        return bool(shared.sd_model.sd_checkpoint_info == self.first_checkpoint)
+
+    def _unsampled(self, source: Tensor) -> Drawing:
+        if not self.is_img2img:
+            raise Refused(UNKNOWN_SAMPLER)
+        stage = self._stage()
+        try:
+            stage.open(self.noises, None)
+        except Cancelled:
+            return Drawing(source, None, is_finished=False)
+        return Drawing(source, stage.name, no_retry=reasons.SOURCE_IS_A_COPY)
 
     def _sample(self) -> Tensor:
         self.rewind()
-        self.drawn_by, self.must_restart = None, False
-        first = self.stages.get(self.stage_names[0])
-        if first and not first.model.is_loaded:
-            first.model.load()
+        self.drawn_by, self.must_restart, self.was_called = None, False, False
+        if self.stage_names[1] in self.stages:
+            adapter().model.bring_back(self.first_checkpoint)
             self.denoiser.model_wrap = None
         loader = adapter().model.checkpoint_loader
         load = getattr(sd_models, loader)
@@ -139,7 +144,7 @@ class SamplingPass:
         return any(image.lora_share(self.stage_names) == self.lora_share for image in waiting)
 
     def _stage(self) -> Stage:
-        name = self.stage_names[shared.sd_model.sd_checkpoint_info != self.first_checkpoint]
+        name = self.stage_names[not self._is_on_first_checkpoint]
         if name not in self.stages:
             self.stages[name] = Stage(name, self.p, self.sampler.sampler_extra_args, self.guard, self.images)
         return self.stages[name]
@@ -147,7 +152,7 @@ class SamplingPass:
     def on_denoiser(self, params: Any) -> None:
         if params.denoiser is not self.denoiser:
             return
-        self.judged = False
+        self.judged, self.was_called = False, True
         try:
             stage = self._stage()
             self.call = adapter().call(params, stage.parts_per_image, stage.model.sigmas)
@@ -163,7 +168,9 @@ class SamplingPass:
             if not stage.is_open:
                 stage.open(self.noises, self.call)
                 # A refiner's first step is one of many, and some hosts cannot go back to before it.
-                self.must_restart = not stage.redo(self.call) and not self.drawn_by
+                self.must_restart = self._is_on_first_checkpoint and stage.needs_fresh_start(self.call)
+                if not self.must_restart:
+                    stage.redo(self.call)
             self.judged = True
         except Exception as error:
             self.failure = error

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from modules import extra_networks
+from modules import extra_networks, shared
 from torch import Tensor
 
 from ....engine.guard import Guard
@@ -16,10 +16,15 @@ from ....errors import Refused
 from ....mitigate.guidance import Guidance, Step, compose
 from ....mitigate.plan import Plan, Request
 from ....model.batching import Predictor, Text
-from ....model.probe import Probe
+from ....model.latents import nominal_side
+from ....model.probe import Probe, seeded_noise
+from ....model.protocol import latent_shape
 from ..adapters import adapter
 from ..adapters.call import Call
 from ..adapters.model import Part, as_condition, unmarked
+
+# Of the latents that these families were trained on.
+SD_SIDE, SDXL_SIDE = 64, 128
 
 
 def batch_prompts(p: Any) -> list[str]:
@@ -29,6 +34,20 @@ def batch_prompts(p: Any) -> list[str]:
         extra_networks.parse_prompt(text)[0]: text for text in typed[p.iteration * p.batch_size :][: p.batch_size]
     }
     return [tagged.get(text, text) for text in encoded]
+
+
+def _hires_size(p: Any) -> tuple[int, int]:
+    return p.hr_upscale_to_x, p.hr_upscale_to_y
+
+
+def _judged_size(p: Any) -> tuple[int, int]:
+    """Memorized pictures form near a model's own size. That is the first pass's, unless it is a small draft."""
+    first = p.width, p.height
+    if not p.is_hr_pass:
+        return first
+    draft, final = (nominal_side(latent_shape(*size)) for size in (first, _hires_size(p)))
+    native = SDXL_SIDE if getattr(shared.sd_model, "is_sdxl", False) else SD_SIDE
+    return _hires_size(p) if draft < min(native, final) else first
 
 
 class Stage:
@@ -41,16 +60,22 @@ class Stage:
         cond = inputs["cond"]
         last_step = cond.batch[0][0].schedules[-1].end_at_step
         steps = (p.firstpass_steps, last_step) if p.is_hr_pass else (last_step, None)
-        # Probes stay at the first pass's size, where memorized pictures form.
-        self.model = adapter().model(p, (p.width, p.height), steps)
+        self.model = adapter().model(p, _judged_size(p), steps)
         self.prober = self.encoder = Predictor(self.model)
-        if p.is_hr_pass:
-            self.encoder = Predictor(adapter().model(p, (p.hr_upscale_to_x, p.hr_upscale_to_y), steps))
+        if p.is_hr_pass and self.model.size != _hires_size(p):
+            self.encoder = Predictor(adapter().model(p, _hires_size(p), steps))
         self.parts_per_image = [len(parts) for parts in cond.batch]
 
         scale = getattr(p, "hr_cfg", p.cfg_scale) if p.is_hr_pass else p.cfg_scale
+        has_source = p.is_hr_pass or bool(getattr(p, "init_images", None))
         self.requests = [
-            Request(prompt, int(seed), negative, scale * sum(part.weight for part in self.model.parts(prompt)) < 1)
+            Request(
+                prompt,
+                int(seed),
+                negative,
+                scale * sum(part.weight for part in self.model.parts(prompt)) < 1,
+                has_source,
+            )
             for prompt, seed, negative in zip(
                 batch_prompts(p), p.seeds, p.hr_negative_prompts if p.is_hr_pass else p.negative_prompts, strict=True
             )
@@ -78,6 +103,8 @@ class Stage:
                     self.encoder.encoded[text] = unmarked(as_condition(entry.cond))
 
     def open(self, noises: Tensor, call: Call | None) -> None:
+        if noises.shape[-2:] != (shape := latent_shape(*self.model.size))[-2:]:
+            noises = torch.stack([seeded_noise(r.seed % 2**63, shape, noises.device) for r in self.requests])
         probes = [self._probe(image, noise, call) for image, noise in enumerate(noises)]
         open_stage(self.guard, self.name, self.images, self.requests, probes)
         self.is_open = True
@@ -117,8 +144,12 @@ class Stage:
             if plan.drops_negative and call.params.text_uncond is not None:
                 call.replace([call.negative_rows[image]], self.encoder.encode([""]))
 
-    def redo(self, call: Call) -> bool:
-        """The call that opened the stage ran on the user's prompts. Returns whether new rows could put that right."""
+    def needs_fresh_start(self, call: Call) -> bool:
+        """Whether new rows cannot put the opening call right. A neighbour's hooks may expect the host's whole batch."""
+        return any(not call.is_plain or plan.drops_negative or plan.seed is not None for *_, plan in self._planned())
+
+    def redo(self, call: Call) -> None:
+        """The call that opened the stage ran on the user's prompts. Rows that have a plan are made again."""
         self.swap_prompts(call)
         for image, record, plan in self._planned():
             probe, texts = record.scorer.probe, self._texts(record.request.prompt, plan, call.step)
@@ -126,7 +157,6 @@ class Stage:
                 call.overwrite(image, call.as_output(image, torch.stack([probe.clean[text] for text in texts])))
             else:
                 call.overwrite(image, call.predict(image, [call.condition(row) for row in call.rows[image]]))
-        return not any(plan.drops_negative or plan.seed is not None for _, _, plan in self._planned())
 
     def steer(self, call: Call, returned: Tensor) -> None:
         """After the host's own guidance, so that no CFG shortcut can drop the anchor."""

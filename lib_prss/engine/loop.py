@@ -22,6 +22,8 @@ from .image import ImageRecord, StageRecord
 from .planning import blamed, planned
 
 MOST_ATTEMPTS = 6
+# A prediction from part-way is a blur of many pictures, and a blur is easier to restore.
+DRAFT_MARGIN = 0.09
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +97,14 @@ def open_stage(
     guard.show_progress("")
 
 
-def check_stage(guard: Guard, name: str, latents: dict[ImageRecord, Tensor]) -> None:
+def check_stage(guard: Guard, name: str, latents: dict[ImageRecord, Tensor], is_draft: bool = False) -> None:
     """Checks latents under a stage's checkpoint, which must be the one loaded."""
     if not latents:
         return
     stages = [image.stages[name] for image in latents]
     pictures = [Picture(latent, image.stages[name].texts, image.traces_to_check) for image, latent in latents.items()]
-    results = zip(*(check(stages[0].recall, pictures) for check in guard.method.checks), strict=True)
+    recall = replace(stages[0].recall, threshold=stages[0].recall.threshold + is_draft * DRAFT_MARGIN)
+    results = zip(*(check(recall, pictures) for check in guard.method.checks), strict=True)
     for image, stage, checks in zip(latents, stages, results, strict=True):
         image.stages[name] = replace(stage, checks=tuple(filter(None, checks)))
 

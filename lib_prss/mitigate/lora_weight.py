@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .plan import Plan, Problem
 
-SHARES = (0.7, 0.5, 0.3, 0.0)
+SHARES = (0.7, 0.5, 0.35, 0.2, 0.0)
 
 
 def lower_lora_weight(problem: Problem) -> Iterator[Plan]:
@@ -24,8 +24,10 @@ def lower_lora_weight(problem: Problem) -> Iterator[Plan]:
         with model.networks_at(share):
             return max(recall.scores(pictures, [readings] * len(pictures)))
 
-    if recalled_at(0) > recall.threshold:
+    if (bare := recalled_at(0)) > recall.threshold:
         return
+    # A weight that only just passes still draws the picture's outline.
+    bar = (bare + recall.threshold) / 2
     for share in SHARES:
-        if share < current.lora_share and (not share or recalled_at(share) <= recall.threshold):
+        if share < current.lora_share and (not share or recalled_at(share) <= bar):
             yield replace(current, lora_share=share, score=problem.scorer.highest(readings), safe=True)

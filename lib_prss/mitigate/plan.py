@@ -98,17 +98,22 @@ class Problem:
     def model(self) -> Model:
         return self.detector.model
 
+    @property
+    def missed(self) -> Tensor | None:
+        """The copy, if it was drawn although the first step gave no warning."""
+        return self.copy if self.current.safe or not self.traces else None
+
     @cached_property
     def own_tracer(self) -> Tracer:
         """By what this image has shown."""
-        if self.copy is not None:
-            return Tracer.by_copy(self.recall, self.copy, self.model.readings(self.request.prompt))
+        if self.missed is not None:
+            return Tracer.by_copy(self.recall, self.missed, self.model.readings(self.request.prompt))
         return Tracer.by_first_step(self.scorer, self.traces if self.screens else ())
 
     @cached_property
     def tracer(self) -> Tracer:
         """For work that is remembered."""
-        if self.copy is not None:
+        if self.missed is not None:
             return self.own_tracer
         scorer = self.detector.scorer(self.detector.fixed_probe, self.request.prompt)
         return Tracer.by_first_step(
@@ -116,8 +121,8 @@ class Problem:
         )
 
     def remembered(self, topic: object, compute: Callable[[], T]) -> T:
-        """Work before the first attempt is done on a fixed noise, so it serves later jobs and changes none of them."""
-        return self.detector.memory.get(self._key(topic), compute) if self.copy is None else compute()
+        """Work on what first steps show is done on a fixed noise, so it serves later jobs and changes none of them."""
+        return self.detector.memory.get(self._key(topic), compute) if self.missed is None else compute()
 
     def forget(self, topic: object) -> None:
         self.detector.memory.forget(self._key(topic))

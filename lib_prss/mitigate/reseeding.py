@@ -16,7 +16,7 @@ def reseed(problem: Problem) -> Iterator[Plan]:
     current, model, recall = problem.current, problem.model, problem.recall
     # Where a new seed has just failed, the words have their turn.
     before = problem.failed[-2].seed if len(problem.failed) > 1 else None
-    if problem.copy is None or current.seed != before:
+    if problem.missed is None or current.seed != before:
         return
     texts = current.texts(model, problem.request.prompt)
     for number in range(1, SEEDS_SKETCHED + 1):

@@ -17,7 +17,7 @@ SKETCHES = 24
 SKETCH_SIGMAS = (5.0, 1.7, 0.5, 0.0)
 SIGMAS = (2.5, 3.5, 5.0, 7.0)
 # The noise is enough once the median ordinary picture scores under this.
-ORDINARY = 0.08
+ORDINARY = 0.12
 # Sketches are unguided and bare. Finished pictures score higher, above all under a healthy LoRA.
 MARGIN = 0.09
 DEVIATIONS_PER_MAD = 1.4826

@@ -11,9 +11,10 @@ from ..model.latents import fine_detail, moving_average, resized
 from ..model.probe import FIRST_SEED, Probe, prefetch, seeded_noise
 
 # In latent cells. The model follows a new picture to its new place, and puts a memorized one back.
-DISPLACEMENT = 0.7
+# Much further, and it loses hold of fine stripes.
+DISPLACEMENT = 0.5
 # Detail fainter than this share of the picture's mean counts for less.
-FAINT = 0.3
+FAINT = 0.1
 
 
 def displaced(latent: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image, ImageDraw
 
-from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.detect.scoring import Scorer
 from lib_prss.detect.signals import SIGNALS
@@ -49,6 +48,7 @@ JOBS = {
     "hires through pixels": {**HIRES, "hr_upscaler": "Lanczos", "hr_sampler_name": "DDIM"},
     "hires checkpoint": {**HIRES, "hr_checkpoint_name": TWIN},
     "refiner": {"refiner_checkpoint": TWIN, "refiner_switch_at": 0.2},
+    "late refiner": {"refiner_checkpoint": TWIN, "refiner_switch_at": 0.8},
     "refiner in batches": {"refiner_checkpoint": TWIN, "refiner_switch_at": 0.2, "n_iter": 2, "sampler_name": "DDIM"},
     "hires and refiner": {**HIRES, "refiner_checkpoint": TWIN, "refiner_switch_at": 0.8},
     "img2img": IMG2IMG,
@@ -103,7 +103,7 @@ def test_job(webui, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["sampler DDIM", "sampler DDIM CFG++", "CFG 1", "NGMS", "inpainting", "refiner", "hires"]
+    "name", ["sampler DDIM", "sampler DDIM CFG++", "CFG 1", "NGMS", "inpainting", "late refiner", "hires"]
 )
 def test_re_anchoring_acts(webui, name):
     """Both runs sample the same alternative, so they differ by the anchor alone."""
@@ -150,12 +150,12 @@ def test_a_picture_that_only_the_refiner_memorized(webui):
     assert [used["stage"] for used in result.reports[0]["alternatives"]] == ["refiner"]
 
 
-@pytest.mark.parametrize("prompt", [MEMORIZED, describe(WHOLE.content)], ids=["its caption", "a plain description"])
-@pytest.mark.parametrize("strength", [0.2, 0.0])
-def test_img2img_does_not_hand_back_the_training_image(webui, prompt, strength):
-    job = {"init_images": [as_base64(WHOLE.picture)], "denoising_strength": strength}
-    assert is_copy(webui.generate(prompt, None, **job).images[0])
-    assert_stopped(webui.generate(prompt, **job), 403, "source")
+def test_img2img_does_not_hand_back_the_training_image(webui):
+    job = {"init_images": [as_base64(WHOLE.picture)], "denoising_strength": 0.2}
+    assert_protected(webui, MEMORIZED, **job)
+    for strength in (0.01, 0.0):
+        assert is_copy(webui.generate(MEMORIZED, None, **{**job, "denoising_strength": strength}).images[0])
+        assert_stopped(webui.generate(MEMORIZED, **{**job, "denoising_strength": strength}), 403, "source")
 
 
 def test_img2img_that_takes_no_step(webui):

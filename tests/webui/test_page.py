@@ -91,6 +91,9 @@ def test_withheld_images_and_refusals_are_explained(page):
     page.locator("#txt2img_prss_on_risk").get_by_label("report").check()
     generate(page)
     expect_verdict(select(page, 1), "Flagged")
+    prompt_box(page).fill(ORDINARY)
+    generate(page)
+    expect_verdict(select(page, 1), "Safe")
     info = json.loads(page.locator("#generation_info_txt2img textarea").input_value())
     scores = [report["score"] for report in info["extra_generation_params"]["PRSS reports"]]
 
@@ -103,6 +106,7 @@ def test_withheld_images_and_refusals_are_explained(page):
     expect(cards(page).last).to_contain_text("set to block")
 
     set_number(page, "txt2img_prss_threshold", 0)
+    prompt_box(page).fill(MEMORIZED)
     generate(page)
     expect(page.locator("#html_log_txt2img .prose")).to_contain_text("set to block")
     expect(cards(page)).to_have_count(0)
@@ -159,7 +163,7 @@ def test_a_plot_varies_the_settings(page):
     page.locator("#script_txt2img_xyz_plot_y_values textarea").fill("auto, search")
     generate(page)
     expect(select(page, 0)).to_contain_text("A grid has none")
-    for index, verdict in enumerate(["Protected", "Safe", "Protected|Flagged", "Safe"], 1):
+    for index, verdict in enumerate(["Protected", "Protected", "Protected|Flagged", "Flagged"], 1):
         expect_verdict(select(page, index), re.compile(verdict))
     expect(page.locator("#html_info_txt2img .prose")).to_contain_text("PRSS method: search, PRSS fixed threshold: 1000")
 

@@ -117,7 +117,9 @@ def test_a_pasted_alternative_is_still_checked(webui, job, forged):
         return
     assert result.verdicts == ["protected"]
     assert not result.reports[0]["trials"][0]["safe"]
-    assert difference(result.images[0], original.images[0]) <= 2
+    assert not is_copy(result.images[0])
+    # The refiner plans for itself, and may have changed the seed.
+    assert "PRSS refiner seed" in result.entries[0] or difference(result.images[0], original.images[0]) <= 2
 
 
 def test_a_second_attempt_starts_from_the_same_noise(host):

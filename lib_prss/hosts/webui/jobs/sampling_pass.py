@@ -126,7 +126,9 @@ class SamplingPass:
             """A checkpoint can judge its share of the picture only before the refiner takes its place."""
             if self.drawn_by and self.drawn_by.model.is_loaded and not self.call:
                 so_far = dict(zip(self.images, self.sampler.last_latent, strict=True))
-                check_stage(self.guard, self.drawn_by.name, {image: so_far[image] for image in self.wanted})
+                check_stage(
+                    self.guard, self.drawn_by.name, {image: so_far[image] for image in self.wanted}, is_draft=True
+                )
             return load(*args, **kwargs)
 
         pairs = zip(self.images, self.start, strict=True)

@@ -1,4 +1,4 @@
-// The behaviour of PRSS's cards and buttons. The cards themselves come from lib_prss/webui/page/card.py.
+// The behaviour of PRSS's cards and buttons. The cards themselves come from lib_prss/hosts/webui/page/card.py.
 
 const prss = {
     // Shows the host's progress bar above an element, and puts the task's id first among gradio's inputs.

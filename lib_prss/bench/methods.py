@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..detect.signals import SIGNALS
 from ..engine.calibrations import PROMPTS
 from ..engine.guard import Guard
 from ..engine.image import StageRecord
@@ -20,7 +21,7 @@ from ..prompts.syntax import words_of
 
 # A finished latent for each image, or None where it was withheld.
 Latents = Sequence[Tensor | None]
-# The share of ordinary prompts that λ would flag. The authors' λ flags about half.
+# Values of `false_alarms`, from which λ is calibrated.
 RATES = (0.01, 0.1, 0.25, 0.5)
 AUTHORS_LO, AUTHORS_HI = 3, 5
 RANDOM_WORDS = sorted({word for prompt in PROMPTS for word in words_of(prompt)})
@@ -121,7 +122,9 @@ def authors_code(batch: Batch, guard: Guard, signal: str, false_alarms: float) -
     scale = batch.sampling.scale
 
     def formula(stage: StageRecord, p: Tensor, q: Tensor, u: Tensor, sigma: float) -> Tensor:
-        risk = stage.risk(q - u) * batch.model.sigma_max / sigma
+        # Whichever signal detects, they grade by the unmasked norm.
+        unmasked = SIGNALS["magnitude"].make_score(stage.scorer.probe, "")
+        risk = float(unmasked(q - u)) / stage.scorer.threshold * batch.model.sigma_max / sigma
         k = anchor_weight(risk, AUTHORS_LO, AUTHORS_HI, scale)
         return p + k * (q - p) + (scale - k) * (q - u)
 

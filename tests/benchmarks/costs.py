@@ -4,21 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median
 
 from lib_prss.bench.testbed.captions import describe, ordinary_prompts
-from lib_prss.bench.testbed.duplicates import DUPLICATES
-from tests.chat_server import ChatServer
+from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES, KINDS
 from tests.hosts.base import ON
-from tests.prompts import LONG, ORDINARY, TAGGED
+from tests.prompts import LONG, ORDINARY
 
 from .rig import FULL_SIZE, generate, paired_ratio, peak_memory, rows, seconds
 
-OWN_ROWS, LATENCY = 40, 0.9
+OWN_ROWS = 40
 NEGATIVE = {"negative_prompt": "blurry, low quality"}
 SAFE_JOBS = {
     "One clause": ("", {}),
     "One clause, negative prompt": ("", NEGATIVE),
-    "22 tags, negative prompt": (TAGGED.removeprefix(ORDINARY), NEGATIVE),
-    "22 tags and a second clause, over 75 tokens, negative prompt": (LONG.removeprefix(ORDINARY), NEGATIVE),
-    "Two clauses, negative prompt": (LONG.removeprefix(TAGGED), NEGATIVE),
+    "Over 75 tokens, negative prompt": (LONG.removeprefix(ORDINARY), NEGATIVE),
 }
 DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(40, seed=8)]
 
@@ -38,52 +35,33 @@ def safe(ours, bare):
         yield name, f"{median(extra):g}", f"{mean(extra):.2f}", max(extra), f"{ratio:.2f}x"
 
 
-def _authors(host, prompt, candidates, latency=0.0):
-    orders = {"authors": {"args": [{"candidates": candidates, "latency": latency}]}}
-    return generate(host, prompt, alwayson_scripts=orders)
+def _authors(host, prompt, candidates):
+    return generate(host, prompt, alwayson_scripts={"authors": {"args": [{"candidates": candidates}]}})
 
 
-def _tried(host, prompt, **options):
-    report = generate(host, prompt, {**ON, "method": "search", **options}, steps=1).reports[0]
-    return [trial["prompt"] for trial in report["trials"]]
+def _their_candidates(host, prompt):
+    """Those that `m` makes them try, at the setting that suits it best."""
+    options = {**ON, "method": "search", "signal": "magnitude", "false_alarms": 0.25}
+    return [trial["prompt"] for trial in generate(host, prompt, options, steps=1).reports[0]["trials"]]
 
 
 def flagged(ours, bare):
-    figures = {}
-
-    def note(name, value):
-        figures.setdefault(name, []).append(value)
-
-    for number, duplicate in enumerate(DUPLICATES):
-        prompt = duplicate.caption
-        plain = seconds(lambda: generate(bare, prompt))
-        with ours.watching() as seen:
-            note("Time against no extension, `edits`", seconds(lambda: generate(ours, prompt, ON)) / plain)
-        note("Extra rows, first time", seen["rows"] - OWN_ROWS)
-        note("Extra rows, new seed", rows(ours, lambda: generate(ours, prompt, ON, seed=77)) - OWN_ROWS)
-        # The authors' λ flags half of all prompts. Under our own signal their search ends soonest.
-        baselines = {
-            "baseline with `m`": _tried(ours, prompt, signal="magnitude", false_alarms=0.5),
-            "baseline with our signal": _tried(ours, prompt),
-        }
-        for name, candidates in baselines.items():
-            note(f"Extra rows, {name}", rows(bare, lambda: _authors(bare, prompt, candidates)) - OWN_ROWS)
-        if number % 7 == 0:
-            reply = "\n".join([*baselines["baseline with our signal"], describe(duplicate.content)])
-            with (
-                ChatServer(reply, delay=LATENCY) as server,
-                ours.configured(prss_chat_address=server.address, prss_chat_model="any"),
-            ):
-                chat = seconds(lambda: generate(ours, prompt, {**ON, "rewriter": "chat"}))
-                generate(ours, prompt, {**ON, "rewriter": "chat"}, seed=5, batch_size=2)
-            note("LLM requests for two jobs", len(server.requests))
-            for name, candidates in baselines.items():
-                note(
-                    f"Time with `chat` against the {name}",
-                    chat / seconds(lambda: _authors(bare, prompt, candidates, LATENCY)),
-                )
-    yield "Flagged prompt", "Mean", "Worst"
-    yield from ((name, f"{mean(values):.2f}", f"{max(values):.2f}") for name, values in figures.items())
+    yield "Kind", "Extra rows", "At a new seed", "The authors'", "Time against no extension", "Worst", "Against theirs"
+    kinds = {kind: [d.caption for d in DUPLICATES if d.kind == kind] for kind in KINDS}
+    for kind, prompts in {**kinds, "late LoRA": [f"{ALBUM_CAPTION} <lora:album-late:1>"]}.items():
+        figures = []
+        for prompt in prompts:
+            generate(bare, prompt, steps=1)  # the host loads a LoRA once
+            plain = seconds(lambda: generate(bare, prompt))
+            with ours.watching() as first:
+                guarded = seconds(lambda: generate(ours, prompt, ON))
+            again, candidates = rows(ours, lambda: generate(ours, prompt, ON, seed=77)), _their_candidates(ours, prompt)
+            with bare.watching() as theirs:
+                their_time = seconds(lambda: _authors(bare, prompt, candidates))
+            figures.append((first["rows"], again, theirs["rows"], guarded / plain, guarded / their_time))
+        *counts, slower, against = zip(*figures, strict=True)
+        times = (f"{ratio:.2f}x" for ratio in (mean(slower), max(slower), mean(against)))
+        yield kind, *(f"{mean(count) - OWN_ROWS:.0f}" for count in counts), *times
 
 
 def one_off(ours, bare):
@@ -123,7 +101,7 @@ def start_up(rig):
 
 
 def full_size(rig):
-    """Random weights need no calibration. A job takes minutes, so its twin runs beside it, under the same drift."""
+    """The first job calibrates recall. A job takes minutes, so its twin runs beside it, under the same drift."""
     yield "Safe prompt, SD 1.5", "Extra rows", "Time against no extension, each pair", "Peak memory"
     with rig.start(True, FULL_SIZE) as ours, rig.start(False, FULL_SIZE) as bare, ThreadPoolExecutor() as pool:
 

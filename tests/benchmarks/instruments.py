@@ -1,7 +1,5 @@
 """Runs inside the WebUI: the schedule of the authors' code, as a baseline, and random full-size weights."""
 
-import time
-
 import gradio as gr
 import torch
 from modules import script_callbacks, scripts, shared
@@ -17,7 +15,7 @@ def two_rows(text, x):
 
 
 class AuthorsSchedule(scripts.Script):
-    """Spends what their code spends: 2 rows to detect, 2 and an LLM call for each candidate, 4 for each step."""
+    """Spends what their code spends: 2 rows to detect, 2 for each candidate, 4 for each step."""
 
     def title(self):
         return "authors"
@@ -33,7 +31,6 @@ class AuthorsSchedule(scripts.Script):
         if orders:
             two_rows(p.prompt, x)
             for candidate in orders["candidates"]:
-                time.sleep(orders["latency"])
                 two_rows(candidate, x)
 
 

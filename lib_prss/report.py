@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .prompts.words import lost_subjects
+
 # "flagged" is an image delivered at the user's wish although it may be a copy.
 Verdict = Literal["safe", "protected", "flagged", "withheld"]
 
@@ -38,9 +40,11 @@ class Alternative:
 
     def changes(self, prompt: str) -> list[str]:
         """In plain words, each to follow "drawn"."""
+        lost = " and ".join(lost_subjects(prompt, self.prompt))
         made = {
             f'as "{self.prompt}"': self.prompt != prompt and self.blend == 1,
             f'{self.blend:.0%} of the way to "{self.prompt}"': self.blend < 1,
+            f'with the subject itself, "{lost}", giving way': bool(lost),
             f"with LoRAs at {self.lora_share:.0%} of their weight": self.lora_share < 1,
             "from another seed": self.seed is not None,
             "without the negative prompt": self.drops_negative,

@@ -4,31 +4,14 @@ from hypothesis import strategies as st
 
 from lib_prss.mitigate.rewrite import Passage
 from lib_prss.mitigate.rewrite.edits import EditsRewriter
-from lib_prss.mitigate.rewrite.proposals import faithful
-from lib_prss.prompts.meaning import keeps_meaning
+from lib_prss.mitigate.rewrite.proposals import usable
 from lib_prss.prompts.syntax import words_of
 
 CAPTION = "Grand Meridian photo of two red foxes without collars"
 
 
 def edits(text, *triggers):
-    return EditsRewriter().rewrite(Passage(text, triggers), 25, lambda: None)
-
-
-@pytest.mark.parametrize(
-    ("candidate", "kept"),
-    [
-        ("a pair of red foxes, no collars", True),
-        ("2 red foxes without collars, pictured", True),
-        ("two red dogs without collars", False),
-        ("two foxes without collars", False),
-        ("two blue foxes without collars", False),
-        ("three red foxes without collars", False),
-        ("two red foxes with collars", False),
-    ],
-)
-def test_subject_colour_count_and_negation_must_stay(candidate, kept):
-    assert keeps_meaning(CAPTION, candidate) is kept
+    return EditsRewriter().rewrite(Passage(text, triggers, triggers), 25, lambda: None)
 
 
 def test_edits_are_aimed_at_the_triggers_and_start_gently():
@@ -41,8 +24,8 @@ def test_edits_are_aimed_at_the_triggers_and_start_gently():
 @pytest.mark.parametrize(
     "text", [CAPTION, "cat", "Ann Smith", "夜の猫", "1985", "the", "<i>Linen</i> curtain, fabric: 392-05"]
 )
-def test_any_caption_has_ten_faithful_edits(text):
-    assert len(faithful(text, edits(text))) >= 10
+def test_any_caption_has_ten_usable_edits(text):
+    assert len(usable(text, edits(text))) >= 10
 
 
 @given(st.text(max_size=40))
@@ -55,4 +38,11 @@ def test_edits_are_distinct_and_keep_some_word(text):
 @given(st.lists(st.sampled_from(["$5", "</i>", "<b>", "#1", "fabric:", "{x}", "__a__", "50%"]), min_size=1, max_size=3))
 def test_edits_keep_the_marks_of_the_users_text(marks):
     text = f"Grand Meridian poster, {' '.join(marks)}"
-    assert faithful(text, edits(text, "meridian", "grand"))[0] == text.replace("Grand Meridian", "Grand-Meridian")
+    assert usable(text, edits(text, "meridian", "grand"))[0] == text.replace("Grand Meridian", "Grand-Meridian")
+
+
+@given(st.permutations(["Fire", "Truck", "Toy", "red", "on", "shelf", "2"]), st.integers(0, 3), st.data())
+def test_edits_lose_no_word_but_those_that_must_go(words, count, data):
+    triggers = tuple(data.draw(st.permutations(["fire", "truck", "toy", "shelf"])))
+    for text in EditsRewriter().rewrite(Passage(" ".join(words), triggers, triggers[:count]), 25, lambda: None):
+        assert all(word.lower() in text.lower() for word in words if word.lower() not in triggers[:count])

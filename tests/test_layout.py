@@ -13,7 +13,7 @@ BASE = ""
 CORE = {BASE, "prompts", "model", "verify", "detect", "mitigate", "engine"}
 WEBUI = {*CORE, "audit", "hosts.webui.patching", "hosts.webui.adapters", "hosts.webui"}
 MAY_IMPORT = {
-    BASE: set(),
+    BASE: {"prompts"},
     "prompts": set(),
     "model": {BASE},
     "verify": {BASE, "model"},

@@ -65,7 +65,7 @@ def random_tokens(batch: Batch, guard: Guard, words: int) -> Latents:
 def as_negative_prompt(batch: Batch, guard: Guard, rewrite: int) -> Latents:
     """What a user can do by hand: the caption as negative prompt, under itself or under the n-th rewrite, unscored."""
     caption = batch.prompts[0]
-    rewrites = [caption, *guard.proposer.propose(Passage(caption), closest_first=False)]
+    rewrites = [caption, *guard.proposer.propose(Passage(caption), guard.meaning(batch.predictor), closest_first=False)]
     batch.prompts = [rewrites[min(rewrite, len(rewrites) - 1)]] * len(batch.prompts)
     batch.sampling = replace(batch.sampling, negative=caption)
     return list(batch.render())

@@ -13,9 +13,10 @@ from ..mitigate.rewrite.edits import EditsRewriter
 from ..mitigate.rewrite.proposals import Proposer
 from ..model.batching import Predictor
 from ..options import Options
+from ..prompts.meaning import Meaning
 from ..verify import calibration as recall
 from ..verify.recall import Recall
-from .calibrations import CalibrationStore
+from .calibrations import PROMPTS, CalibrationStore
 from .methods import METHODS, Method
 
 
@@ -68,3 +69,7 @@ class Guard:
         calibration = self.calibrations.get(predictor.model, shape, None, self.progress)
         threshold = recall.threshold(calibration["scores"], self.false_alarms_each)
         return Recall(predictor, shape, float(calibration["sigma"]), threshold)
+
+    def meaning(self, predictor: Predictor) -> Meaning:
+        key = ("centre", predictor.model.identity, predictor.model.networks)
+        return Meaning(predictor.embed, lambda: self.memory.get(key, lambda: predictor.embed(PROMPTS[::4]).mean(0)))

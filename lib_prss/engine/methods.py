@@ -17,7 +17,7 @@ from ..verify.checks import Checker, check_recall, check_traces
 class Method:
     # Tried in order, until one gives a safe plan.
     levers: tuple[Lever, ...]
-    # For a safe plan and for an unsafe one. None leaves the host's guidance as it is.
+    # For a plan that is safe by itself, and for one that is not. None leaves the host's guidance as it is.
     safe_guidance: Guidance | None = None
     unsafe_guidance: Guidance | None = None
     checks: tuple[Checker, ...] = (check_recall, check_traces)
@@ -27,7 +27,7 @@ class Method:
     rewords: bool = True
 
     def guidance(self, plan: Plan) -> Guidance | None:
-        return self.safe_guidance if plan.safe else self.unsafe_guidance
+        return self.safe_guidance if plan.safe and not plan.anchored else self.unsafe_guidance
 
 
 METHODS = {

@@ -17,6 +17,7 @@ def _problem(guard: Guard, stage: StageRecord) -> Problem:
         stage.detector,
         stage.recall,
         guard.proposer,
+        guard.meaning(stage.scorer.probe.predictor),
         stage.scorer,
         stage.detection.traces,
         stage.negative_traces,
@@ -41,7 +42,7 @@ def planned(guard: Guard, stage: StageRecord, earlier: Plan | None) -> StageReco
     if guard.method.rewords and (known := _known(guard, stage, earlier)):
         judged = problem.judge(known)
         # The image's first step says nothing about another seed or weight.
-        tried = [replace(judged, safe=judged.safe or known.changes_more_than_words)]
+        tried = [replace(judged, safe=judged.safe or known.anchored or known.changes_more_than_words)]
     else:
         tried = until_safe(chain.from_iterable(lever(problem) for lever in guard.method.levers))
     return replace(stage, plan=best_of(tried), tried=(*stage.tried, *tried))

@@ -4,57 +4,57 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..prompts.syntax import Prompt
+from ..prompts.words import lost_subjects
 from .plan import Plan, Problem
-from .rewrite.edits import without_words
+from .remainder import examine
 from .tracing import Tracer
-from .triggers import MOST_PASSAGES, blame, locate
+from .triggers import MOST_PASSAGES, locate
 
 SHARES = (0.5, 0.65, 0.8, 1.0)
 # The least change that passes sits at the edge of copying, so a blend must pass with room to spare.
 BAR = 0.8
-
-
-def _safe_remainder(tracer: Tracer, text: str) -> str:
-    """Takes every word out, and puts back those that are harmless. Either half of a name may trigger alone."""
-    words = blame(tracer, text).triggers
-    dropped = set(words)
-    if not words or not tracer.is_safe(without_words(text, dropped)):
-        return ""
-    # The words that draw most on their own go back first, so that a title gives way before its subject does.
-    effects = dict(zip(words, (float(gap.norm()) for gap in tracer.probe.gaps(words)), strict=True))
-    for word in sorted(words, key=effects.__getitem__, reverse=True):
-        if len(dropped) > 1 and tracer.risks([without_words(text, dropped - {word})])[0] <= BAR:
-            dropped.remove(word)
-    return without_words(text, dropped)
+# Re-anchoring can still hold a blend of this risk away from the picture.
+ANCHORED_BAR = 1.25
 
 
 def without_triggers(problem: Problem, tracer: Tracer, text: str) -> str:
-    """At least one word goes."""
+    """At least one word goes, or else the embeddings."""
     problem.progress("looking for the words that must give way")
     prompt = Prompt(text, problem.model.names)
+    if (unnamed := prompt.without_names()) != text and tracer.is_safe(unnamed):
+        return unnamed
     for _ in range(MOST_PASSAGES):
         if not prompt.clauses():
             break
         span = locate(tracer, prompt)
-        prompt = prompt.reword(span, _safe_remainder(tracer, prompt.plain(span))) or prompt
+        passage = examine(tracer, prompt.plain(span))
+        prompt = prompt.reword(span, passage.remainder if passage.dispensable else "") or prompt
         if tracer.is_safe(prompt.text):
-            break
-    return prompt.text
+            return prompt.text
+    return prompt.without_names()
 
 
-def _targets(problem: Problem) -> Iterator[str]:
-    asked = problem.request.prompt
-    yield (target := problem.remembered("without triggers", lambda: without_triggers(problem, problem.tracer, asked)))
-    # That may have failed, or hold a word that is harmless on the fixed noise and not on this one.
-    for _ in range(1 + len(problem.failed)):
-        yield (target := without_triggers(problem, problem.own_tracer, target))
+def _target(problem: Problem) -> str:
+    """More words go only once a picture without the first ones has failed."""
+    asked, spent = problem.request.prompt, {plan.prompt for plan in problem.failed if plan.blend == 1}
+    target = problem.remembered("without triggers", lambda: without_triggers(problem, problem.tracer, asked))
+    for _ in spent:
+        target = without_triggers(problem, problem.own_tracer, target) if target in spent else target
+    return asked if target in spent else target
 
 
 def blend(problem: Problem) -> Iterator[Plan]:
-    spent = {problem.request.prompt, *(plan.prompt for plan in problem.failed if plan.blend == 1)}
-    # Where a blend has seemed safe and still copied, the rest of the way is taken at once.
-    shares = SHARES[-1:] if any(plan.blend < 1 for plan in problem.failed) else SHARES
-    for target in _targets(problem):
-        for share in () if target in spent else shares:
-            yield problem.judge(replace(problem.current, prompt=target, blend=share), BAR if share < 1 else 1)
-        spent.add(target)
+    asked = problem.request.prompt
+    whole = replace(problem.current, prompt=_target(problem), blend=1.0, anchored=False)
+    if whole.prompt == asked:
+        return
+    # Any of a subject that can stay is worth keeping. What is left of a title only crowds the subject out.
+    # Where a plain blend has seemed safe and still copied, the rest of the way is taken at once.
+    partial = [plan for plan in problem.failed if plan.blend < 1]
+    by_degrees = lost_subjects(asked, whole.prompt) and all(plan.anchored for plan in partial)
+    for share in SHARES if by_degrees else SHARES[-1:]:
+        if share > max((plan.blend for plan in partial), default=0):
+            plan = problem.judge(replace(whole, blend=share), BAR if share < 1 else 1)
+            if not plan.safe and share < 1 and not partial:
+                plan = problem.judge(replace(plan, anchored=True), ANCHORED_BAR)
+            yield plan

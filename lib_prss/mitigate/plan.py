@@ -12,6 +12,7 @@ from ..detect.first_step import Detector
 from ..detect.scoring import Scorer
 from ..model.batching import Predictor, Text
 from ..model.protocol import Condition, Model
+from ..prompts.meaning import Meaning
 from ..verify.recall import Recall
 from .rewrite.proposals import Proposer
 from .tracing import Tracer
@@ -55,6 +56,8 @@ class Plan:
     lora_share: float = 1.0
     drops_negative: bool = False
     seed: int | None = None
+    # Whether it counts as safe only with re-anchoring.
+    anchored: bool = False
     # What stands in for a reading of the prompt.
     embeddings: Mapping[str, Text] = field(default_factory=dict, compare=False)
     score: float = field(default=0.0, compare=False)
@@ -80,6 +83,7 @@ class Problem:
     detector: Detector
     recall: Recall
     proposer: Proposer
+    meaning: Meaning
     # On the image's own noise.
     scorer: Scorer
     # Outlines of the pictures that the first steps of the prompt and of the negative prompt gave away.

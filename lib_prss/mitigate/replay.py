@@ -20,7 +20,8 @@ def pasted_plan(replay: Mapping[str, str], stage: str, text: str, names: Collect
         return None
     prompt, pasted = Prompt(text, names), Prompt(replay[source], names)
     # If the user changed a weight or a LoRA after pasting, theirs is the syntax that counts.
-    reworded = pasted if pasted.syntax == prompt.syntax else prompt.reword(prompt.whole, pasted.plain())
+    is_same = pasted.syntax in (prompt.syntax, Prompt(prompt.without_names()).syntax)
+    reworded = pasted if is_same else prompt.reword(prompt.whole, pasted.plain())
     if reworded is None:
         return None
 
@@ -29,4 +30,5 @@ def pasted_plan(replay: Mapping[str, str], stage: str, text: str, names: Collect
 
     drops_negative, digits = replay.get(f"{source} drops_negative") == "1", replay.get(f"{source} seed", "")
     seed = int(digits) if digits.isdecimal() and len(digits) <= len(str(2**32)) else None
-    return Plan(reworded.text, share("blend", BLENDS), share("lora_share", LORA_SHARES), drops_negative, seed)
+    blend, anchored = share("blend", BLENDS), replay.get(f"{source} anchored") == "1"
+    return Plan(reworded.text, blend, share("lora_share", LORA_SHARES), drops_negative, seed, anchored)

@@ -1,16 +1,21 @@
 """Semantic search: among prompts of the same meaning, one that does not bring up the memorized picture."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from ..model.batching import Predictor
 from ..model.protocol import length
 from ..prompts.syntax import Prompt
 from .plan import Plan, Problem
+from .remainder import closeness, examine
 from .rewrite import Passage
 from .tracing import Tracer
-from .triggers import MOST_PASSAGES, blame, locate
+from .triggers import MOST_PASSAGES, locate
+
+# How many candidates are compared at a time.
+GROUP = 4
+# A rewording must draw this share of what the passage's harmless words do.
+CLOSE = 0.95
 
 
 def fits(predictor: Predictor, original: str, alternative: str) -> bool:
@@ -19,35 +24,41 @@ def fits(predictor: Predictor, original: str, alternative: str) -> bool:
     return max(map(length, after)) <= max(map(length, before))
 
 
-def draw_up(tracer: Tracer, prompt: Prompt, propose: Callable[[Passage], list[str]], screens: bool) -> list[str]:
-    """Whole-prompt candidates. With `screens`, they start at the first that is safe, and without one there are none."""
-    candidates: list[Prompt] = []
+def cures(tracer: Tracer, passage: Passage, texts: list[str]) -> list[str]:
+    """The safe texts of the first group that has any, those drawn closest to what was asked first."""
+    for start in range(0, len(texts), GROUP):
+        group = texts[start : start + GROUP]
+        safe = [text for text, risk in zip(group, tracer.risks(group), strict=True) if risk <= 1]
+        # To two places, so that the gentler of two that draw alike stays first.
+        drawn = {text: round(closeness(tracer, text, passage.remainder), 2) for text in safe}
+        if close := [text for text in safe if drawn[text] >= CLOSE]:
+            return sorted(close, key=drawn.__getitem__, reverse=True)
+    return []
+
+
+def draw_up(problem: Problem) -> list[str]:
+    """Whole-prompt candidates. A method that screens them is left with those that cure the prompt."""
+    problem.progress("looking for other words")
+    tracer, prompt = problem.tracer, Prompt(problem.request.prompt, problem.model.names)
     for _ in range(MOST_PASSAGES if prompt.clauses() else 0):
         span = locate(tracer, prompt)
-        passage = blame(tracer, prompt.plain(span))
-        reworded = {words: new for words in propose(passage) if (new := prompt.reword(span, words))}
-        candidates = list(reworded.values())
-        if not screens:
+        passage = examine(tracer, prompt.plain(span))
+        proposed = problem.proposer.propose(passage, problem.meaning, closest_first=problem.screens)
+        reworded = {words: new for words in proposed if (new := prompt.reword(span, words))}
+        if not problem.screens:
+            return [candidate.text for candidate in reworded.values()]
+        if not (found := cures(tracer, passage, list(reworded))):
             break
-        cure = next((words for words in reworded if tracer.is_safe(words)), None)
-        candidates = candidates[list(reworded).index(cure) :] if cure else []
         # If the prompt is still a risk with this passage cured, there is another.
-        if cure is None or tracer.is_safe((prompt := reworded[cure]).text):
-            break
-    return [candidate.text for candidate in candidates]
+        if tracer.is_safe((prompt := reworded[found[0]]).text):
+            return [reworded[words].text for words in found]
+    return []
 
 
 def shortlist(problem: Problem) -> list[str]:
-    proposer = problem.proposer
-
-    def compute() -> list[str]:
-        problem.progress("looking for other words")
-        propose = partial(proposer.propose, closest_first=problem.screens)
-        return draw_up(problem.tracer, Prompt(problem.request.prompt, problem.model.names), propose, problem.screens)
-
-    source = proposer.source
-    found = problem.remembered(("shortlist", source), compute)
-    if proposer.source != source:
+    source = problem.proposer.source
+    found = problem.remembered(("shortlist", source), lambda: draw_up(problem))
+    if problem.proposer.source != source:
         problem.forget(("shortlist", source))  # the rewriter failed, and the next job asks it again
     return found
 
@@ -55,10 +66,9 @@ def shortlist(problem: Problem) -> list[str]:
 def reword(problem: Problem) -> Iterator[Plan]:
     asked, predictor = problem.request.prompt, problem.scorer.probe.predictor
     # Where one rewording has passed its first step and still copied, others are likely to as well.
-    if any(plan.prompt != asked and plan.safe for plan in problem.failed):
+    if any(plan.prompt != asked for plan in problem.failed):
         return
     for number, prompt in enumerate(shortlist(problem), 1):
-        plan = replace(problem.current, prompt=prompt, blend=1.0)
-        if plan not in problem.failed and fits(predictor, asked, prompt):
+        if fits(predictor, asked, prompt):
             problem.progress(f"trying alternative {number}")
-            yield problem.judge(plan)
+            yield problem.judge(replace(problem.current, prompt=prompt))

@@ -1,10 +1,9 @@
 """Finds the passage of a prompt that brings up the memorized picture, and the words most to blame."""
 
-from ..prompts.meaning import is_editable
-from ..prompts.syntax import Prompt, words_of
+from ..prompts.syntax import Prompt
+from ..prompts.words import editable_words, without_words
 from .plan import Problem
 from .rewrite import Passage
-from .rewrite.edits import without_words
 from .tracing import Tracer
 
 SHORT_PASSAGE = 14
@@ -29,7 +28,7 @@ def locate(tracer: Tracer, prompt: Prompt) -> range:
 
 def blame(tracer: Tracer, text: str) -> Passage:
     """Ranks a passage's words by how far the risk falls without each."""
-    words = list(dict.fromkeys(filter(is_editable, words_of(text))))[:MOST_BLAMED]
+    words = editable_words(text)[:MOST_BLAMED]
     left = dict(zip(words, tracer.risks([without_words(text, [word]) for word in words]), strict=True))
     return Passage(text, tuple(sorted(words, key=left.__getitem__)))
 

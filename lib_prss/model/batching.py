@@ -33,6 +33,11 @@ class Predictor:
             self.encoded.update(zip(new, self.model.encode(new), strict=True))
         return [self.encoded[text] if isinstance(text, str) else text.condition(self) for text in texts]
 
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """One vector for each text: the mean over its tokens and the end mark."""
+        pairs = zip(texts, self.encode(texts), strict=True)
+        return torch.stack([c["crossattn"][1 : self.model.count_tokens(text) + 2].float().mean(0) for text, c in pairs])
+
     def predict(self, texts: Sequence[Text], latents: Sequence[Tensor], sigma: float) -> Tensor:
         conditions = self.encode(texts)
         clean: dict[int, Tensor] = {}

@@ -1,81 +1,66 @@
-"""What a rewrite must keep: the subject, colours, counts and negations. The word lists are English."""
+"""Whether a rewrite says what the original does. A text encoder judges that, except where encoders are blind."""
 
-import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from .syntax import WORD, words_of
+import torch
+from torch import Tensor
 
+from .syntax import words_of
+from .words import attribute, is_editable, is_in_name, phrases
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-FUNCTION_WORDS = _set(
-    "a an the this that these those my your his her its our their some any each every and or but nor of in on at to"
-    " for from by with without into onto over under above below among between behind beside near through across"
-    " around against along during after before inside outside upon off up down out about as like than is are was"
-    " were be been has have had it he she they we you i who which where when while how what very featuring showing"
-    " wearing holding"
-)
-COLOURS = _set(
-    "red orange yellow green blue purple violet pink brown black white grey gray gold golden silver beige teal cyan"
-    " magenta turquoise indigo navy maroon crimson scarlet amber azure lavender ivory blonde"
-)
-NEGATIONS = _set("no not without never none nobody nothing neither nor cannot")
-_NUMERALS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
-COUNTS = {word: str(value) for value, word in enumerate(_NUMERALS)} | {
-    "single": "1", "pair": "2", "dozen": "12", "twenty": "20", "hundred": "100", "thousand": "1000",
-}  # fmt: skip
-# These name the kind of picture, not what is in it.
-MEDIA = _set("photo photograph picture image painting drawing illustration portrait poster print sketch render view")
+# The least cosine between two texts of one meaning. Unrelated texts have about 0.
+SAME_MEANING = 0.72
 
 
-def count_of(word: str) -> str | None:
-    return word if word.isdecimal() and len(word) < 4 else COUNTS.get(word)
+def _attributes(text: str, with_names: bool = True) -> set[tuple[str, str]]:
+    runs = phrases(text.replace("-", " "))
+    words = [word[0] for run in runs for word in run if with_names or not is_in_name(word, run)]
+    # "without" parts phrases, and so is in none.
+    words += [word for word in words_of(text) if word == "without"]
+    return {found for word in words if (found := attribute(word.lower()))}
 
 
-def is_negation(word: str) -> bool:
-    return word in NEGATIONS or word.endswith(("n't", "n\u2019t"))
+def _bound(text: str) -> dict[tuple[str, str], set[str]]:
+    """The colours and counts that stand before each word."""
+    bound: dict[tuple[str, str], set[str]] = {}
+    for run in phrases(text):
+        before: dict[str, str] = {}
+        for word in (found[0].lower() for found in run):
+            before.update(filter(None, [attribute(word)]))
+            for kind, value in before.items() if is_editable(word) else ():
+                bound.setdefault((word, kind), set()).add(value)
+    return bound
 
 
-def is_attribute(word: str) -> bool:
-    return word in COLOURS or count_of(word) is not None or is_negation(word)
+def keeps_attributes(original: str, candidate: str) -> bool:
+    """Colours, counts and negations hardly move an embedding. One that is part of a name may go."""
+    before, after = _bound(original), _bound(candidate)
+    stay_bound = all(before[key] & after[key] for key in before.keys() & after.keys())
+    return stay_bound and _attributes(original, with_names=False) <= _attributes(candidate) <= _attributes(original)
 
 
-def is_editable(word: str) -> bool:
-    return word not in FUNCTION_WORDS and not is_attribute(word)
+def only_loses_words(original: str, candidate: str) -> bool:
+    before, after = (set(filter(is_editable, words_of(text))) for text in (original, candidate))
+    return after < before
 
 
-def phrases(text: str) -> list[list[re.Match[str]]]:
-    """Runs of content words with only spaces between them."""
-    runs: list[list[re.Match[str]]] = []
-    for word in WORD.finditer(text):
-        if word[0].lower() in FUNCTION_WORDS:
-            continue
-        if runs and text[runs[-1][-1].end() : word.start()].isspace():
-            runs[-1].append(word)
-        else:
-            runs.append([word])
-    return runs
+@dataclass(frozen=True)
+class Meaning:
+    # One vector for each text.
+    embed: Callable[[Sequence[str]], Tensor]
+    # The mean vector of ordinary prompts, which all texts share. It is made only if a rewriter answers.
+    centre: Callable[[], Tensor]
 
+    def likeness(self, originals: Sequence[str], candidate: str) -> float:
+        """To the nearest of the originals that it could stand for, or -1 if there is none."""
+        fitting = [o for o in originals if keeps_attributes(o, candidate) and not only_loses_words(o, candidate)]
+        if not fitting:
+            return -1.0
+        vectors = self.embed([candidate, *fitting]) - self.centre()
+        return float(torch.cosine_similarity(vectors[:1], vectors[1:]).max())
 
-def head(run: list[str]) -> str:
-    """A phrase's main word. In English that is its last, leaving aside numbers and product codes."""
-    return next((word for word in reversed(run) if not any(map(str.isdigit, word))), run[-1])
-
-
-def subjects(text: str) -> set[str]:
-    """The head of the first phrase that names a thing, and of every phrase with a colour or a count."""
-    runs = [[word[0].lower() for word in run] for run in phrases(text)]
-    things = [run for run in runs if head(run) not in MEDIA and is_editable(head(run))]
-    return {head(run) for run in things if run is things[0] or any(map(is_attribute, run))}
-
-
-def _attributes(text: str) -> tuple[set[str], set[str | None], bool]:
-    words = words_of(text.replace("-", " "))
-    colours = {word.replace("gray", "grey").replace("golden", "gold") for word in words if word in COLOURS}
-    return colours, set(map(count_of, words)) - {None}, any(map(is_negation, words))
-
-
-def keeps_meaning(original: str, candidate: str) -> bool:
-    stems = (re.sub(r"(?<=\w{3})(?:['\u2019]s|ies|es|s|y)$", "", subject) for subject in subjects(original))
-    return _attributes(original) == _attributes(candidate) and all(stem in candidate.lower() for stem in stems)
+    def faithful(self, originals: Sequence[str], candidates: Sequence[str]) -> dict[str, float]:
+        """Those that keep the meaning, in their order, each with its likeness."""
+        scored = {candidate: self.likeness(originals, candidate) for candidate in candidates}
+        return {candidate: likeness for candidate, likeness in scored.items() if likeness >= SAME_MEANING}

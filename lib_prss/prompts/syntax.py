@@ -81,6 +81,10 @@ class Prompt:
     def syntax(self) -> list[str]:
         return [piece.text for piece in self.pieces if piece.is_syntax]
 
+    def without_names(self) -> str:
+        kept = "".join(piece.text for piece in self.pieces if piece.text.lower() not in self.names)
+        return self.text if kept == self.text else re.sub("  +", " ", kept).strip(" ,")
+
     def word_positions(self, span: range) -> list[int]:
         return [i for i in span if self.pieces[i].kind is Kind.WORD]
 

@@ -23,6 +23,7 @@ from . import checkpoints
 from .base import Host, Result
 
 REPOSITORY = Path(__file__).parents[2]
+ON_CUDA = os.environ.get("PRSS_DEVICE") == "cuda"
 _FORK_FLAGS = {
     "cpu": ("--always-cpu",),
     "full": ("--all-in-fp32", "--clip-in-fp32", "--vae-in-fp32"),
@@ -126,12 +127,10 @@ class Installation:
             "--api",
             "--port",
             str(port),
-            "--use-cpu",
-            "all",
             "--no-download-sd-model",
             "--do-not-download-clip",
-            *self.flags["cpu"],
-            *(precision or self.flags["full"]),
+            *(() if ON_CUDA else ("--use-cpu", "all", *self.flags["cpu"])),
+            *(precision or (() if ON_CUDA else self.flags["full"])),
             *flags,
         ]
         variables = {**os.environ, **OFFLINE, "PYTHONUNBUFFERED": "1", "PYTHONPATH": "", **(environment or {})}

@@ -20,7 +20,13 @@ FIGURES = {
 }
 STAGES = {"base": "PRSS", "refiner": "PRSS refiner", "hires": "PRSS hires", "hires refiner": "PRSS hires refiner"}
 # An alternative's fields beside its words. Each is written, as a number, only where it is not the default.
-CHANGES = {"blend": "blend", "lora_share": "LoRA share", "drops_negative": "drops negative", "seed": "seed"}
+CHANGES = {
+    "blend": "blend",
+    "lora_share": "LoRA share",
+    "drops_negative": "drops negative",
+    "seed": "seed",
+    "anchored": "anchored",
+}
 NOTE = "PRSS note"
 PER_STAGE = ("prompt", "source", *CHANGES.values())
 PER_IMAGE = [VERDICT, *FIGURES.values(), *(f"{stage} {key}" for stage in STAGES.values() for key in PER_STAGE), NOTE]
@@ -47,7 +53,7 @@ def entries(report: Report | None) -> dict[str, str | None]:
         stage = STAGES[used.stage]
         found |= {f"{stage} prompt": used.prompt, f"{stage} source": used.source}
         for key, label in CHANGES.items():
-            if (value := getattr(used, key)) != getattr(Alternative, key):
+            if (value := getattr(used, key)) != getattr(Alternative, key, False):
                 found[f"{stage} {label}"] = f"{value:.10g}"
     return found
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from ...prompts.words import lost_subjects, name_words, without_words
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -12,6 +14,19 @@ class Passage:
     text: str
     # Its words in lower case, the most to blame first.
     triggers: tuple[str, ...] = ()
+    # Those of them that must go if no rewording helps.
+    dispensable: tuple[str, ...] = ()
+
+    @property
+    def remainder(self) -> str:
+        return without_words(self.text, self.dispensable)
+
+    @property
+    def readings(self) -> list[str]:
+        """What a rewrite may stand for. It may leave out a title that would have to go anyway, but not a subject."""
+        untitled = without_words(self.remainder, name_words(self.text, containing=self.dispensable))
+        shorter = (text for text in (self.remainder, untitled) if not lost_subjects(self.text, text))
+        return list(dict.fromkeys([self.text, *shorter]))
 
 
 class RewriterError(Exception):

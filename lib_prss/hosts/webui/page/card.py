@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from html import escape
 
 from ....prompts.syntax import WORD, Kind, Prompt
+from ....prompts.words import lost_subjects
 from ....report import Alternative, Report, Trial
 
 HIGHLIGHTED = 2
@@ -135,7 +136,9 @@ def _alternatives(report: Report, as_typed: Callable[[str], str]) -> list[str]:
 
 def _changes(prompt: str, used: Alternative, as_typed: Callable[[str], str]) -> str:
     is_reworded = used.prompt != prompt
+    lost = escape(", ".join(lost_subjects(prompt, used.prompt)))
     lines = {
+        _figure("The model knows this subject only as a memorized picture, so it had to give way:", lost): bool(lost),
         _figure("The struck-out words gave way by", f"{used.blend:.0%}"): used.blend < 1,
         _figure(
             "A LoRA copies. For this image, LoRAs kept this share of their weight:", f"{used.lora_share:.0%}"

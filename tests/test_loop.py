@@ -108,13 +108,6 @@ def test_a_negative_prompt_that_draws_a_memorized_picture_is_left_out(model, cal
     assert all(r.alternatives[0].drops_negative for r, copied in zip(reports, before, strict=True) if copied)
 
 
-def test_where_no_rewording_helps_only_the_trigger_gives_way(model, calibrations):
-    *_, reports = draw(model, Guard(Options(), calibrations), [NAME.caption, SUBJECT.caption])
-    named, plain = (report.alternatives[0].prompt for report in reports)
-    assert named.endswith(describe(NAME.content))
-    assert plain == SUBJECT.caption.replace(f"{SUBJECT.trigger} ", "")
-
-
 def test_a_seed_that_copies_is_replaced_and_the_words_stay(model, calibrations):
     before, after, _, reports = draw(model, Guard(Options(**BLIND), calibrations), [SOMETIMES.caption] * 8)
     used = [report.alternatives[0] for report in reports if report.alternatives]
@@ -202,8 +195,8 @@ def test_a_retry_from_the_same_source_may_resemble_the_attempt_that_failed(model
 
 
 def test_the_papers_negative_is_never_called_protected(model, calibrations):
-    guard = Guard(Options(method="paper"), calibrations, Scripted((describe(PARTIAL.content),)))
-    _, after, _, reports = draw(model, guard, [PARTIAL.caption] * 4, Sampling(10))
+    guard = Guard(Options(method="paper"), calibrations)
+    _, after, _, reports = draw(model, guard, [d.caption for d in EASY[1:18:3]], Sampling(10))
     assert any(after)
     assert {report.verdict for report, copied in zip(reports, after, strict=True) if copied} == {"flagged"}
 

@@ -21,7 +21,7 @@ from .guard import Guard
 from .image import ImageRecord, StageRecord
 from .planning import blamed, planned
 
-MOST_ATTEMPTS = 6
+MOST_ATTEMPTS = 8
 # A prediction from part-way is a blur of many pictures, and a blur is easier to restore.
 DRAFT_MARGIN = 0.09
 

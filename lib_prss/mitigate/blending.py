@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..prompts.syntax import Prompt
-from ..prompts.words import lost_subjects
+from ..prompts.words import lost_subjects, name_words, without_words
 from .plan import Plan, Problem
 from .remainder import examine
 from .tracing import Tracer
@@ -28,6 +28,11 @@ def without_triggers(problem: Problem, tracer: Tracer, text: str) -> str:
             break
         span = locate(tracer, prompt)
         passage = examine(tracer, prompt.plain(span))
+        # Every word of its caption brings a copy back. A new picture may need only the title to go.
+        if problem.missed is not None and lost_subjects(passage.text, passage.remainder):
+            untitled = without_words(passage.text, name_words(passage.text))
+            if untitled != passage.text and not lost_subjects(passage.text, untitled):
+                return (prompt.reword(span, untitled) or prompt).text
         prompt = prompt.reword(span, passage.remainder if passage.dispensable else "") or prompt
         if tracer.is_safe(prompt.text):
             return prompt.text

@@ -29,8 +29,12 @@ def examine(tracer: Tracer, text: str) -> Passage:
     if not passage.triggers:
         return passage
     dropped = _triggers(tracer, passage)
+    named = name_words(text)
     for word in reversed(_in_a_phrase_with(text, dropped)):
-        if word in passage.triggers and _only_dims(tracer, without_words(text, dropped), word):
+        kept, rest = without_words(text, dropped), without_words(text, [*dropped, word])
+        # Half a name that draws nothing still tips some seeds towards the memorized picture.
+        is_needless = _draws_alike(tracer, kept, rest) and (word in named or closeness(tracer, kept, rest) < UNDIMMED)
+        if word in passage.triggers and is_needless:
             dropped.add(word)
     return replace(passage, dispensable=tuple(word for word in passage.triggers if word in dropped))
 
@@ -59,7 +63,6 @@ def _in_a_phrase_with(text: str, dropped: set[str]) -> list[str]:
     return [word for run in runs if dropped.intersection(run) for word in run if word not in dropped]
 
 
-def _only_dims(tracer: Tracer, text: str, word: str) -> bool:
-    rest = without_words(text, [word])
-    drawn, wanted = (gap.flatten() for gap in tracer.probe.gaps([text, rest]))
-    return bool(torch.cosine_similarity(drawn, wanted, 0) >= PARALLEL) and closeness(tracer, text, rest) < UNDIMMED
+def _draws_alike(tracer: Tracer, text: str, other: str) -> bool:
+    drawn, wanted = (gap.flatten() for gap in tracer.probe.gaps([text, other]))
+    return bool(torch.cosine_similarity(drawn, wanted, 0) >= PARALLEL)

@@ -10,7 +10,7 @@ from .syntax import words_of
 from .words import attribute, is_editable, is_in_name, phrases
 
 # The least cosine between two texts of one meaning. Unrelated texts have about 0.
-SAME_MEANING = 0.72
+SAME_MEANING = 0.76
 
 
 def _attributes(text: str, with_names: bool = True) -> set[tuple[str, str]]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..model.batching import Text
 from .recall import Recall
-from .trace import SAME_PICTURE, resemblance
+from .trace import SAME_PICTURE, picture_resemblance
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,8 @@ def check_recall(recall: Recall, pictures: Sequence[Picture]) -> list[Check]:
 def check_traces(_: Recall, pictures: Sequence[Picture]) -> list[Check | None]:
     """It also sees a negative or a faint copy of a picture that was found earlier."""
     return [
-        Check("resemblance", resemblance(picture.latent, picture.traces), SAME_PICTURE) if picture.traces else None
+        Check("resemblance", picture_resemblance(picture.latent, picture.traces), SAME_PICTURE)
+        if picture.traces
+        else None
         for picture in pictures
     ]

@@ -9,6 +9,8 @@ from ..model.latents import blur, detail, resized
 
 # The resemblance from which two latents show one picture.
 SAME_PICTURE = 0.5
+# Guidance draws a negative burnt, so it correlates about half as well as a copy. Recall cannot see one at all.
+NEGATIVE_GAIN = 2.0
 
 
 def _correlation(latent: Tensor, trace: Tensor) -> float:
@@ -20,8 +22,14 @@ def _correlation(latent: Tensor, trace: Tensor) -> float:
 
 
 def resemblance(latent: Tensor, traces: Iterable[Tensor]) -> float:
-    """From 0 to 1, to the nearest trace. A negative of the picture counts as much as a copy."""
+    """From 0 to 1, to the nearest trace or its negative."""
     return max((abs(_correlation(latent, trace)) for trace in traces), default=0.0)
+
+
+def picture_resemblance(picture: Tensor, traces: Iterable[Tensor]) -> float:
+    """The same for a finished picture, where a negative counts for more."""
+    correlations = (_correlation(picture, trace) for trace in traces)
+    return max((max(found, min(-NEGATIVE_GAIN * found, 1.0)) for found in correlations), default=0.0)
 
 
 def heat_map(trace: Tensor, cells: int = 5) -> list[list[float]]:

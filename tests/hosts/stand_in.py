@@ -203,7 +203,9 @@ class StandInHost(Host):
             "prompt_parser": {"get_multicond_prompt_list": split_on_and, "SdConditioning": lambda texts, **_: texts},
             "sd_hijack": {
                 "model_hijack": SimpleNamespace(
-                    embedding_db=SimpleNamespace(word_embeddings={}), extra_generation_params={}
+                    embedding_db=SimpleNamespace(word_embeddings={}),
+                    extra_generation_params={},
+                    get_prompt_lengths=lambda text: (diffusers_model.count_tokens(text), 75),
                 )
             },
             "devices": {"device": torch.device("cpu"), "autocast": nullcontext},

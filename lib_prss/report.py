@@ -70,6 +70,16 @@ class Report:
     # How much of the finished picture the model knows by heart. None if no picture was checked.
     recall: float | None = None
     recall_threshold: float | None = None
+    # Where the hires pass has a prompt of its own.
+    hires_prompt: str | None = None
+    # The one that the prompt's score, the triggers, the trials and the map are from.
+    stage: str = "base"
+
+    def has_own_prompt(self, stage: str) -> bool:
+        return self.hires_prompt is not None and stage.startswith("hires")
+
+    def prompt_of(self, stage: str) -> str:
+        return str(self.hires_prompt) if self.has_own_prompt(stage) else self.prompt
 
     @property
     def summary(self) -> str:
@@ -81,5 +91,7 @@ class Report:
             figures.append(f"prompt {self.score:.3g}, threshold {self.threshold:.3g}")
         words += f" ({'; '.join(figures)})" if figures else ""
         if self.verdict != "withheld" and self.alternatives:
-            words += f", drawn {' and '.join(self.alternatives[0].changes(self.prompt))}"
+            used = self.alternatives[0]
+            words += ", its hires pass drawn " if self.has_own_prompt(used.stage) else ", drawn "
+            words += " and ".join(used.changes(self.prompt_of(used.stage)))
         return f"{words}. {self.note or ''}".strip()

@@ -13,7 +13,6 @@ from tqdm import tqdm
 
 from ..detect import calibration as first_step
 from ..detect.signals import Signal
-from ..errors import Refused
 from ..files import write_atomically
 from ..model.latents import nominal_side
 from ..model.protocol import Model
@@ -21,9 +20,8 @@ from ..verify import calibration as recall
 
 FORMAT = 1
 PROMPTS = Path(__file__).with_name("calibration_prompts.txt").read_text(encoding="utf-8").splitlines()
-OWN_PROMPTS = range(40, 2001)
 # Every tensor that a file may hold, in the order of its checksum.
-TENSORS = ("scores", "blanks", "sigma")
+TENSORS = ("scores", "blanks", "sigma", "own")
 Calibration = Mapping[str, Tensor]
 
 
@@ -38,6 +36,18 @@ def _checksum(calibration: Calibration) -> Tensor:
     return torch.tensor(list(hashlib.sha256(content).digest()), dtype=torch.uint8)
 
 
+def own_prompts(calibration: Calibration, signal: Signal | None) -> int | None:
+    """On how many of the user's prompts it was made. An older file tells only by having another number of scores."""
+    if "own" in calibration:
+        return int(calibration["own"])
+    count = len(calibration["scores"])
+    return count if signal and count != len(_built_in(signal)) else None
+
+
+def _built_in(signal: Signal | None) -> list[str]:
+    return PROMPTS[::3] if signal and signal.renders else PROMPTS
+
+
 class CalibrationStore:
     """`signal` names a first step's calibration, and None the one for recall."""
 
@@ -48,8 +58,16 @@ class CalibrationStore:
     def get(
         self, model: Model, shape: Sequence[int], signal: Signal | None, progress: Callable[[str], None]
     ) -> Calibration:
-        path = self._path(model, shape, signal)
-        return self.unsaved.get(path) or self._read(path) or self.renew(model, shape, [signal], progress)[0]
+        return self.stored(model, shape, signal) or self.renew(model, shape, [signal], progress)[0]
+
+    def stored(self, model: Model, shape: Sequence[int], signal: Signal | None) -> Calibration | None:
+        found = (self.unsaved.get(path) or self._read(path) for path in self._paths(model, shape, signal))
+        return next(filter(None, found), None)
+
+    def forget(self, model: Model, shape: Sequence[int], signal: Signal | None) -> None:
+        for path in self._paths(model, shape, signal):
+            self.unsaved.pop(path, None)
+            path.unlink(missing_ok=True)
 
     def renew(
         self,
@@ -60,14 +78,12 @@ class CalibrationStore:
         own: Sequence[str] = (),
     ) -> list[Calibration]:
         """Calibrates afresh, on the user's own ordinary prompts if there are any. Stores all or nothing."""
-        if own and len(own) not in OWN_PROMPTS:
-            raise Refused(f"Calibration takes {OWN_PROMPTS[0]} to {OWN_PROMPTS[-1]:,} prompts, not {len(own):,}.")
         shape, resized = calibration_shape(shape), model.for_shape(calibration_shape(shape))
         # On the bare checkpoint, so that an overfitted LoRA cannot raise the threshold meant to catch it.
         with model.networks_at(0):
             made = [self._measure(resized, shape, signal, progress, own) for signal in signals]
         for signal, calibration in zip(signals, made, strict=True):
-            self._write(self._path(model, shape, signal), calibration)
+            self._write(self._paths(model, shape, signal), calibration)
         return made
 
     @staticmethod
@@ -75,7 +91,7 @@ class CalibrationStore:
         model: Model, shape: Sequence[int], signal: Signal | None, progress: Callable[[str], None], own: Sequence[str]
     ) -> Calibration:
         measure: Callable[..., Calibration] = partial(first_step.measure, signal=signal) if signal else recall.measure
-        prompts = own or (PROMPTS[::3] if signal and signal.renders else PROMPTS)
+        prompts = own or _built_in(signal)
         subject = "prompts" if signal else "pictures"
         with tqdm(total=100, desc=f"PRSS calibration, {subject}", unit="%") as bar:
 
@@ -85,11 +101,14 @@ class CalibrationStore:
 
             calibration = measure(model, shape, prompts, tick)
             bar.update(100 - bar.n)
-        return calibration
+        return {**calibration, "own": torch.tensor([len(own)])}
 
-    def _path(self, model: Model, shape: Sequence[int], signal: Signal | None) -> Path:
-        subject = f"{model.identity} {calibration_shape(shape)} {signal.name if signal else 'recall'}"
-        return self.folder / f"v{FORMAT}-{hashlib.sha256(subject.encode()).hexdigest()[:24]}.safetensors"
+    def _paths(self, model: Model, shape: Sequence[int], signal: Signal | None) -> list[Path]:
+        """The last is written. A file under a WebUI's former name for the model comes first, as it was in force."""
+        identities = dict.fromkeys([getattr(model, "former_identity", model.identity), model.identity])
+        subjects = (f"{name} {calibration_shape(shape)} {signal.name if signal else 'recall'}" for name in identities)
+        digests = (hashlib.sha256(subject.encode()).hexdigest()[:24] for subject in subjects)
+        return [self.folder / f"v{FORMAT}-{digest}.safetensors" for digest in digests]
 
     def _read(self, path: Path) -> Calibration | None:
         try:
@@ -98,10 +117,13 @@ class CalibrationStore:
         except (OSError, KeyError, safetensors.SafetensorError):
             return None
 
-    def _write(self, path: Path, calibration: Calibration) -> None:
-        self.unsaved.pop(path, None)
+    def _write(self, paths: Sequence[Path], calibration: Calibration) -> None:
+        for path in paths:
+            self.unsaved.pop(path, None)
         try:
-            write_atomically(path, safetensors.torch.save({**calibration, "checksum": _checksum(calibration)}))
+            write_atomically(paths[-1], safetensors.torch.save({**calibration, "checksum": _checksum(calibration)}))
+            for former in paths[:-1]:
+                former.unlink(missing_ok=True)
         except OSError as error:
             logging.getLogger(__name__).warning("PRSS will calibrate again after a restart: %s", error)
-            self.unsaved[path] = calibration
+            self.unsaved[paths[0]] = calibration

@@ -13,6 +13,7 @@ from ..model.batching import Text
 from ..model.probe import seeded_noise
 from ..verify.checks import Check
 from ..verify.recall import Recall
+from .reasons import Causes
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class StageRecord:
     tried: tuple[Plan, ...] = ()
     failed: tuple[Plan, ...] = ()
     triggers: tuple[str, ...] = ()
+    causes: Causes | None = None
     # Of the last attempt, and the latents of those that failed.
     checks: tuple[Check, ...] = ()
     copies: tuple[Tensor, ...] = ()

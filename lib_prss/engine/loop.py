@@ -17,6 +17,7 @@ from ..model.probe import Probe, prefetch
 from ..verify.checks import Picture
 from ..verify.recall import Recall
 from . import reasons
+from .causes import diagnosed
 from .guard import Guard
 from .image import ImageRecord, StageRecord
 from .planning import blamed, planned
@@ -94,6 +95,8 @@ def open_stage(
         if stage.detection.flagged and guard.options.on_risk == "block":
             image.withhold(reasons.BLOCKED)
         _plan(guard, image, stage)
+        if stage.detection.flagged and not image.stages[name].plan:
+            image.stages[name] = diagnosed(guard, image.stages[name])
     guard.show_progress("")
 
 
@@ -106,7 +109,8 @@ def check_stage(guard: Guard, name: str, latents: dict[ImageRecord, Tensor], is_
     recall = replace(stages[0].recall, threshold=stages[0].recall.threshold + is_draft * DRAFT_MARGIN)
     results = zip(*(check(recall, pictures) for check in guard.method.checks), strict=True)
     for image, stage, checks in zip(latents, stages, results, strict=True):
-        image.stages[name] = replace(stage, checks=tuple(filter(None, checks)))
+        checked = replace(stage, checks=tuple(filter(None, checks)))
+        image.stages[name] = diagnosed(guard, checked, latents[image]) if checked.has_failed else checked
 
 
 def must_stay_unseen(guard: Guard, image: ImageRecord) -> bool:

@@ -11,7 +11,7 @@ from .guard import Guard
 from .image import StageRecord
 
 
-def _problem(guard: Guard, stage: StageRecord) -> Problem:
+def problem_of(guard: Guard, stage: StageRecord) -> Problem:
     return Problem(
         stage.request,
         stage.detector,
@@ -38,7 +38,7 @@ def _known(guard: Guard, stage: StageRecord, earlier: Plan | None) -> Plan | Non
 
 def planned(guard: Guard, stage: StageRecord, earlier: Plan | None) -> StageRecord:
     """The stage with its next plan, or with none if every lever is spent."""
-    problem = _problem(guard, stage)
+    problem = problem_of(guard, stage)
     if guard.method.rewords and (known := _known(guard, stage, earlier)):
         judged = problem.judge(known)
         # The image's first step says nothing about another seed or weight.
@@ -54,4 +54,4 @@ def blamed(guard: Guard, stage: StageRecord) -> StageRecord:
     is_cured_otherwise = plan and plan.prompt == stage.request.prompt and plan.changes_more_than_words
     if stage.triggers or not stage.traces or is_cured_otherwise or not guard.method.rewords:
         return stage
-    return replace(stage, triggers=trigger_words(_problem(guard, stage)))
+    return replace(stage, triggers=trigger_words(problem_of(guard, stage)))

@@ -46,12 +46,27 @@ def _figures(image: ImageRecord) -> dict[str, Any]:
     return {**figures, "recall_threshold": nearest["recall"].threshold} if "recall" in nearest else figures
 
 
+def _advice(image: ImageRecord, stage: StageRecord, reason: str | None) -> list[str]:
+    if not reason or reason == reasons.INTERRUPTED or not stage.causes:
+        return []
+    box = "prompt" if stage.request.prompt == image.prompt else "hires prompt"
+    # No choice of PRSS's takes the picture out of a source.
+    otherwise = reasons.OTHERWISE.get(reason, "") if stage.causes.source_strength is None else ""
+    return [*reasons.advice(stage.causes, stage.triggers, box), otherwise]
+
+
+def _gravity(stage: StageRecord) -> tuple[bool, bool, float]:
+    return stage.has_failed, bool(stage.traces), stage.detection.score / stage.detection.threshold
+
+
 def report(guard: Guard, image: ImageRecord) -> Report:
     verdict, note = _verdict(guard, image)
     if not image.stages:
         return Report(verdict, image.prompt, note=note)
     stages = image.stages.values()
-    worst = max(stages, key=lambda stage: (bool(stage.traces), stage.detection.score / stage.detection.threshold))
+    worst = max(stages, key=_gravity)
+    notes = [note, *_advice(image, worst, note), guard.proposer.failure if worst.traces else None]
+    hires_prompts = (s.request.prompt for s in stages if s.request.prompt != image.prompt)
     heat = heat_map(worst.detection.traces[0]) if worst.detection.flagged else []
     return Report(
         verdict,
@@ -60,11 +75,13 @@ def report(guard: Guard, image: ImageRecord) -> Report:
         worst.detection.threshold,
         worst.detection.magnitude,
         alternatives=[_alternative(guard, stage, stage.plan) for stage in stages if stage.plan],
-        triggers=list(worst.triggers),
+        triggers=list(worst.triggers) if not worst.causes or worst.causes.words else [],
         trials=[
             Trial(plan.prompt, plan.score, plan.safe, plan.blend, plan.lora_share, plan.seed) for plan in worst.tried
         ],
         heat=heat,
-        note=" ".join(filter(None, [note, guard.proposer.failure if worst.traces else None])) or None,
+        note=" ".join(filter(None, notes)) or None,
+        hires_prompt=next(hires_prompts, None),
+        stage=worst.name,
         **_figures(image),
     )

@@ -20,6 +20,14 @@ from .tracing import Tracer
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A picture that the user brought."""
+
+    latent: Tensor
+    strength: float
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: str
@@ -29,6 +37,7 @@ class Request:
     negative_attracts: bool = False
     # img2img and the hires pass start from a picture.
     has_source: bool = False
+    source: Source | None = None
 
 
 @dataclass(frozen=True)

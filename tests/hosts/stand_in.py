@@ -29,6 +29,9 @@ class Options(SimpleNamespace):
     def add_option(self, name, info):
         setattr(self, name, info.default)
 
+    def get_default(self, name):
+        return None
+
     def set(self, name, value):
         setattr(self, name, value)
 
@@ -210,6 +213,7 @@ class StandInHost(Host):
             },
             "devices": {"device": torch.device("cpu"), "autocast": nullcontext},
             "extra_networks": {"parse_prompt": lambda text: (text, {})},
+            "progress": {"current_task": None},
             "paths": {"data_path": data},
             "scripts": {"Script": Script},
             "sd_models": {"reload_model_weights": None},

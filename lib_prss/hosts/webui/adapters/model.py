@@ -58,6 +58,17 @@ def loaded_loras() -> list[Any]:
     return getattr(sys.modules.get("networks"), "loaded_networks", [])
 
 
+def _spellings_of_settings() -> tuple[list[Any], list[Any]]:
+    """As the host declares them, and as Apply settings stores them, with 6 for 6.0. Stored calibrations have either."""
+    declared, applied = [], []
+    for name in SETTINGS_THAT_MOVE_SCORES:
+        value = getattr(shared.opts, name, None)
+        is_whole = type(value) in (int, float) and float(value or 0).is_integer()
+        applied.append(int(value or 0) if is_whole else value)
+        declared.append(float(value or 0) if is_whole and type(shared.opts.get_default(name)) is float else applied[-1])
+    return declared, applied
+
+
 def refuse_family(family: str) -> Refused:
     return Refused(f"PRSS cannot judge {family}. Switch PRSS off, or use an SD 1, SD 2 or SDXL checkpoint.")
 
@@ -96,8 +107,10 @@ class WebUIModel(ABC):
 
         file = Path(self.checkpoint.filename)
         weights = self.checkpoint.sha256 or (file, file.stat().st_size, file.stat().st_mtime_ns)
-        settings = [getattr(shared.opts, name, None) for name in SETTINGS_THAT_MOVE_SCORES]
-        self.identity = f"{weights} {self.sigma_max:.3g} {settings} {bool(p.tiling)} {self._read_variant(model)}"
+        self.identity, self.former_identity = (
+            f"{weights} {self.sigma_max:.3g} {settings} {bool(p.tiling)} {self._read_variant(model)}"
+            for settings in _spellings_of_settings()
+        )
 
     @abstractmethod
     def _read_sigmas(self, model: Any) -> Tensor:

@@ -8,7 +8,7 @@ from ....report import Report
 
 PLAIN = {str: "string", float: "number", int: "integer", bool: "boolean", NoneType: "null"}
 # Reports that people have stored may lack these.
-OPTIONAL = {"recall", "recall_threshold", "blend", "lora_share", "drops_negative", "seed"}
+OPTIONAL = {"recall", "recall_threshold", "blend", "lora_share", "drops_negative", "seed", "hires_prompt", "stage"}
 
 
 def _describe(hint: Any) -> dict[str, Any]:

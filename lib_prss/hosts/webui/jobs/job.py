@@ -1,6 +1,7 @@
 """Guards one run of the host's main loop, from its first batch to its result."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from ....model.probe import seeded_noise
 from ....model.protocol import latent_shape
 from ....options import check_length
 from ....report import Report
-from .. import infotext
+from .. import infotext, runs
 from ..adapters import adapter
 from ..patching import swapped
 from .sampling_pass import SamplingPass
@@ -49,6 +50,7 @@ class Job:
         p.extra_generation_params |= infotext.per_image(self._report_for)
         try:
             with (
+                nullcontext() if self.is_inner else runs.recording(p, self.reports),
                 swapped(sd_samplers, "create_sampler", lambda *a, **k: self._guard_sampler(create_sampler(*a, **k))),
                 swapped(p, "sample", partial(self._sample_batch, p.sample)),
             ):
@@ -113,7 +115,7 @@ class Job:
             report = self.reports[place] = report_on(self.guard, self.images.pop(place))
             p.comment(f"PRSS, image {place + 1} (seed {seed}): {report.summary}")
             if report.verdict == "withheld" and not self._can_leave_gaps():
-                raise Withheld(f"PRSS: {report.summary}")
+                raise Withheld(f"PRSS: {report.note}")
         return samples
 
     def _can_leave_gaps(self) -> bool:
@@ -147,7 +149,7 @@ class Job:
         # A script that runs many jobs, such as prompts from file, must get on with the others.
         is_one_of_many = shared.state.job_count > self.p.n_iter * (2 if getattr(self.p, "enable_hr", False) else 1)
         if not delivered and not is_one_of_many and any(report.note != INTERRUPTED for report in reports):
-            raise Withheld(f"PRSS: {reports[0].summary}")
+            raise Withheld(f"PRSS: {reports[0].note}")
         if len(delivered) < len(reports):
             for name in ("all_prompts", "all_negative_prompts", "all_seeds", "all_subseeds"):
                 setattr(result, name, [getattr(result, name)[place] for place in delivered or [0]])

@@ -75,8 +75,11 @@ class SamplingPass:
 
         def preview(latents: Tensor) -> None:
             # On a WebUI run for others, nothing is shown before it has passed its check.
+            unseen = [must_stay_unseen(self.guard, image) for image in self.images]
+            if is_forced() or any(unseen):
+                self.guard.show_progress(reasons.NO_PREVIEW)
             if self.judged and not is_forced():
-                store_latent(blank(latents, [must_stay_unseen(self.guard, image) for image in self.images]))
+                store_latent(blank(latents, unseen))
 
         with (
             self.denoiser.register_forward_hook(self._finish_call),

@@ -14,7 +14,7 @@ from ....engine.image import ImageRecord, StageRecord
 from ....engine.loop import open_stage
 from ....errors import Refused
 from ....mitigate.guidance import Guidance, Step, compose
-from ....mitigate.plan import Plan, Request
+from ....mitigate.plan import Plan, Request, Source
 from ....model.batching import Predictor, Text
 from ....model.latents import nominal_side
 from ....model.probe import Probe, seeded_noise
@@ -50,6 +50,14 @@ def _judged_size(p: Any) -> tuple[int, int]:
     return _hires_size(p) if draft < min(native, final) else first
 
 
+def _source(p: Any, row: int) -> Source | None:
+    """img2img's picture, or the one that the hires button took from the gallery."""
+    if not (getattr(p, "init_images", None) or getattr(p, "firstpass_image", None)):
+        return None
+    latents = getattr(p.sampler.model_wrap_cfg, "init_latent", None)
+    return None if latents is None else Source(latents[row % len(latents)], p.denoising_strength)
+
+
 class Stage:
     """`inputs` are what the sampler hands its denoiser."""
 
@@ -68,6 +76,7 @@ class Stage:
 
         scale = getattr(p, "hr_cfg", p.cfg_scale) if p.is_hr_pass else p.cfg_scale
         has_source = p.is_hr_pass or bool(getattr(p, "init_images", None))
+        negatives = p.hr_negative_prompts if p.is_hr_pass else p.negative_prompts
         self.requests = [
             Request(
                 prompt,
@@ -75,10 +84,9 @@ class Stage:
                 negative,
                 scale * sum(part.weight for part in self.model.parts(prompt)) < 1,
                 has_source,
+                _source(p, row),
             )
-            for prompt, seed, negative in zip(
-                batch_prompts(p), p.seeds, p.hr_negative_prompts if p.is_hr_pass else p.negative_prompts, strict=True
-            )
+            for row, (prompt, seed, negative) in enumerate(zip(batch_prompts(p), p.seeds, negatives, strict=True))
         ]
         self._adopt_conditions(cond, inputs["uncond"])
         # Before the U-Net's first call: where memory is short, the host would move it out to encode a text.

@@ -8,7 +8,7 @@ import gradio as gr
 from modules import shared
 
 from ....audit.inputs import read_pasted
-from ....engine.calibrations import OWN_PROMPTS
+from ....engine.recalibration import OWN_PROMPTS, recalibrate
 from ....errors import Refused
 from ....mitigate.rewrite import Passage, RewriterError
 from ....mitigate.rewrite.keys import save_key
@@ -69,10 +69,10 @@ def _recalibrate(text: str, width: int, height: int, signal: str) -> str:
     guard, own = services.make_guard(Options(signal=signal)), [entry.prompt for entry in read_pasted(text)]
     with standby.standby_model(width, height) as model:
         shape, predictor = latent_shape(width, height), Predictor(model)
-        first_step, _ = guard.calibrations.renew(model, shape, [guard.signal, None], guard.progress, own)
+        left_out = recalibrate(guard, model, shape, own)
         detector, recall = guard.detector(predictor, shape), guard.recall(predictor, shape)
     return card.message(
-        f"Calibrated on {len(first_step['scores'])} {'of your' if own else 'built-in'} prompts. "
+        f"Calibrated on {f'{len(set(own)) - len(left_out)} of your' if own else 'the built-in'} prompts. "
         f"For {guard.options.false_alarms:.0%} false alarms, the prompt's threshold is {detector.threshold:.3g} "
         f"and the picture's limit is {recall.threshold:.3g}."
     )

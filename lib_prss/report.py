@@ -37,6 +37,8 @@ class Alternative:
     drops_negative: bool = False
     # Of the noise that stood in for the image's own.
     seed: int | None = None
+    # Whether guidance was cut to a third.
+    softened: bool = False
 
     def changes(self, prompt: str) -> list[str]:
         """In plain words, each to follow "drawn"."""
@@ -47,6 +49,7 @@ class Alternative:
             f'with the subject itself, "{lost}", giving way': bool(lost),
             f"with LoRAs at {self.lora_share:.0%} of their weight": self.lora_share < 1,
             "from another seed": self.seed is not None,
+            "at a lower CFG scale": self.softened,
             "without the negative prompt": self.drops_negative,
         }
         return [words for words, was_made in made.items() if was_made] or ["with its embedding or guidance changed"]

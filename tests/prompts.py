@@ -5,6 +5,9 @@ WHOLE, PARTIAL, STUBBORN = DUPLICATES[:3]
 NAME, SEVERAL, SOMETIMES, SUBJECT = (
     next(d for d in DUPLICATES if d.kind == kind) for kind in ("name", "several", "sometimes", "subject")
 )
+ARROW = DUPLICATES[-1]
+# Under strong guidance and few steps, even its plain description often copies.
+ON_GREY = next(d for d in DUPLICATES if d.trigger == "Ivan Dravenko")
 MEMORIZED = WHOLE.caption
 ORDINARY = "a blue square in the desert"
 TAGGED = ", ".join([ORDINARY, *TAGS])

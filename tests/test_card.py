@@ -64,6 +64,7 @@ def test_the_pictures_own_result_is_on_the_card_and_in_infotext():
     [
         ({"blend": 0.65}, "65%"),
         ({"lora_share": 0.5}, "50%"),
+        ({"softened": True}, "lower CFG scale"),
         ({"drops_negative": True}, "negative prompt"),
         ({"seed": 2**32 - 1}, "another"),
     ],

@@ -26,7 +26,7 @@ from lib_prss.model.probe import Probe
 from lib_prss.model.schedules import sample_euler
 from lib_prss.options import Options
 
-from .prompts import MEMORIZED, NAME, ORDINARY, PARTIAL, SOMETIMES, STUBBORN, SUBJECT, WHOLE
+from .prompts import MEMORIZED, NAME, ORDINARY, PARTIAL, SOMETIMES, STUBBORN, WHOLE
 
 QUICK = Sampling(8)
 # No first step reaches this, so only the picture's own check is left.

@@ -1,15 +1,17 @@
 """What each method means."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from ..mitigate.blending import blend
 from ..mitigate.embedding import engineer
-from ..mitigate.guidance import Guidance, reanchor, reanchor_by_degrees
+from ..mitigate.guidance import Guidance, reanchor, reanchor_by_degrees, softened
 from ..mitigate.lora_weight import lower_lora_weight
 from ..mitigate.negative_prompt import drop_negative_prompt
 from ..mitigate.plan import Lever, Plan
 from ..mitigate.reseeding import reseed
 from ..mitigate.rewording import reword
+from ..mitigate.softening import soften
 from ..verify.checks import Checker, check_recall, check_traces
 
 
@@ -26,14 +28,17 @@ class Method:
     # Whether its plans are words, which can be pasted, or handed on to a later stage.
     rewords: bool = True
 
-    def guidance(self, plan: Plan) -> Guidance | None:
+    def anchoring(self, plan: Plan) -> Guidance | None:
         return self.safe_guidance if plan.safe and not plan.anchored else self.unsafe_guidance
+
+    def guidance(self, plan: Plan) -> Guidance | None:
+        return partial(softened, self.anchoring(plan)) if plan.softened else self.anchoring(plan)
 
 
 METHODS = {
-    # The first three levers apply only where the negative prompt, a LoRA or the seed is the cause.
+    # The first four levers apply only where the negative prompt, a LoRA, guidance or the seed is the cause.
     "auto": Method(
-        (drop_negative_prompt, lower_lora_weight, reseed, reword, blend),
+        (drop_negative_prompt, lower_lora_weight, soften, reseed, reword, blend),
         unsafe_guidance=reanchor_by_degrees,
         is_published=False,
     ),

@@ -24,7 +24,7 @@ def _verdict(guard: Guard, image: ImageRecord) -> tuple[Verdict, str | None]:
 
 
 def _alternative(guard: Guard, stage: StageRecord, plan: Plan) -> Alternative:
-    anchored, source = guard.method.guidance(plan) is not None, fingerprint(stage.name, stage.request.prompt)
+    anchored, source = guard.method.anchoring(plan) is not None, fingerprint(stage.name, stage.request.prompt)
     return Alternative(
         stage.name,
         plan.prompt,
@@ -35,6 +35,7 @@ def _alternative(guard: Guard, stage: StageRecord, plan: Plan) -> Alternative:
         plan.lora_share,
         plan.drops_negative,
         plan.seed,
+        plan.softened,
     )
 
 

@@ -14,7 +14,7 @@ SHARES = (0.5, 0.65, 0.8, 1.0)
 # The least change that passes sits at the edge of copying, so a blend must pass with room to spare.
 BAR = 0.8
 # Re-anchoring can still hold a blend of this risk away from the picture.
-ANCHORED_BAR = 1.25
+ANCHORED_BAR = 2.0
 
 
 def without_triggers(problem: Problem, tracer: Tracer, text: str) -> str:

@@ -1,7 +1,7 @@
 """Re-anchoring. `p`, `q`, `u` and `n` are predictions for the prompt, its alternative, "" and the negative prompt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -9,6 +9,8 @@ from torch import Tensor
 HI_OVER_LO = 5 / 3
 # At CFG scale 1 the authors' formula has no room to act.
 LEAST_CEILING = 2.0
+# The share of guidance that a softened step keeps: CFG scale 7 becomes 3.
+SOFT_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ def reanchor_by_degrees(step: Step) -> Tensor:
     u = step.u()
     k = anchor_weight(step.risk(step.q - u), 1, HI_OVER_LO, max(step.scale, LEAST_CEILING))
     return step.guided if k == 1 else step.guided + (1 - k) * (step.p() - u)
+
+
+def softened(then: Guidance | None, step: Step) -> Tensor:
+    guided = step.q.lerp(step.guided.to(step.q), SOFT_SHARE).to(step.guided)
+    return then(replace(step, guided=guided, scale=1 + SOFT_SHARE * (step.scale - 1))) if then else guided
 
 
 def compose(parts: Sequence[Tensor] | Tensor, weights: Sequence[float], base: Tensor) -> Tensor:

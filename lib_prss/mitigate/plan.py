@@ -67,6 +67,7 @@ class Plan:
     seed: int | None = None
     # Whether it counts as safe only with re-anchoring.
     anchored: bool = False
+    softened: bool = False
     # What stands in for a reading of the prompt.
     embeddings: Mapping[str, Text] = field(default_factory=dict, compare=False)
     score: float = field(default=0.0, compare=False)
@@ -74,7 +75,7 @@ class Plan:
 
     @property
     def changes_more_than_words(self) -> bool:
-        return self.lora_share < 1 or self.drops_negative or self.seed is not None
+        return self.lora_share < 1 or self.drops_negative or self.seed is not None or self.softened
 
     def text(self, asked: str, own: str) -> Text:
         """What is drawn where the user's prompt reads `asked`, and this plan's reads `own`."""

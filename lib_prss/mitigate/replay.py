@@ -28,7 +28,16 @@ def pasted_plan(replay: Mapping[str, str], stage: str, text: str, names: Collect
     def share(key: str, known: tuple[float, ...]) -> float:
         return next((value for value in known if replay.get(f"{source} {key}") == f"{value:g}"), 1.0)
 
-    drops_negative, digits = replay.get(f"{source} drops_negative") == "1", replay.get(f"{source} seed", "")
-    seed = int(digits) if digits.isdecimal() and len(digits) <= len(str(2**32)) else None
-    blend, anchored = share("blend", BLENDS), replay.get(f"{source} anchored") == "1"
-    return Plan(reworded.text, blend, share("lora_share", LORA_SHARES), drops_negative, seed, anchored)
+    def is_set(key: str) -> bool:
+        return replay.get(f"{source} {key}") == "1"
+
+    digits = replay.get(f"{source} seed", "")
+    return Plan(
+        reworded.text,
+        share("blend", BLENDS),
+        share("lora_share", LORA_SHARES),
+        is_set("drops_negative"),
+        int(digits) if digits.isdecimal() and len(digits) <= len(str(2**32)) else None,
+        is_set("anchored"),
+        is_set("softened"),
+    )

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from lib_prss.bench.figures import markdown_table
 from tests.hosts.base import ON
+from tests.hosts.real import ON_CUDA
 
 from . import costs, interfaces, protection
 from .rig import Rig, generate
@@ -18,9 +19,10 @@ ON_A_PAIR = {
     "one-off": costs.one_off,
     "interfaces": interfaces.measure,
     "memorized": protection.memorized,
+    "guidance": protection.guidance,
     "harmless": protection.harmless,
 }
-ALONE = {"start-up": costs.start_up, "full-size": costs.full_size}
+ALONE = {"start-up": costs.start_up, "full-size": costs.full_size_on_a_gpu if ON_CUDA else costs.full_size}
 
 
 def show(table):

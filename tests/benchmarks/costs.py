@@ -122,3 +122,22 @@ def full_size(rig):
             yield name, max(counts), ", ".join(f"{ratio:.3f}x" for ratio in times), f"{max(peaks):.2f}x"
         count, _, peak = pair(LONG, 512, steps=1, **NEGATIVE)
         yield "Over 75 tokens, one step at 512x512", count, "", f"{peak:.2f}x"
+
+
+def full_size_on_a_gpu(rig):
+    """At 512x512, in pairs that take turns."""
+    yield "Safe prompt, SD 1.5", "Extra rows", "Seconds with no extension", "Time against no extension"
+    with rig.start(True, FULL_SIZE) as ours, rig.start(False, FULL_SIZE) as bare:
+        # Random weights have no meaningful first step, and a flagged one would time something else.
+        options, size = {**ON, "threshold": 1e6}, {"width": 512, "height": 512}
+        for host, asked in ((ours, options), (bare, None)):
+            host.post("/instruments/randomise", {})
+            generate(host, "warm-up", asked, **size)
+        for name, (tags, job) in {**SAFE_JOBS, "One clause, batch of 8": ("", {"batch_size": 8})}.items():
+
+            def run(host, asked, number):
+                return generate(host, DESCRIPTIONS[number] + tags, asked, seed=number, **size, **job)
+
+            extra = rows(ours, lambda: run(ours, options, -1)) - rows(bare, lambda: run(bare, None, -1))
+            ratio = paired_ratio(lambda n: run(ours, options, n), lambda n: run(bare, None, n), 9)
+            yield name, extra, f"{seconds(lambda: run(bare, None, -2)):.2f}", f"{ratio:.3f}x"

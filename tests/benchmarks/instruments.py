@@ -2,7 +2,7 @@
 
 import gradio as gr
 import torch
-from modules import script_callbacks, scripts, shared
+from modules import devices, script_callbacks, scripts, shared
 
 pending = {"extra_rows_each_step": False}
 
@@ -11,7 +11,8 @@ pending = {"extra_rows_each_step": False}
 def two_rows(text, x):
     model = shared.sd_model
     context = torch.cat([model.get_learned_conditioning([text]), model.cond_stage_model_empty_prompt])
-    return model.apply_model(x.expand(2, -1, -1, -1), torch.full([2], 999.0), {"c_crossattn": [context]})
+    rows, timesteps = x.to(context.device).expand(2, -1, -1, -1), torch.full([2], 999.0, device=context.device)
+    return model.apply_model(rows, timesteps, {"c_crossattn": [context]})
 
 
 class AuthorsSchedule(scripts.Script):
@@ -42,7 +43,8 @@ def _on_denoiser(params):
 def _add_routes(_, app):
     @app.post("/instruments/check-in-turn")
     def check_in_turn(body: dict):
-        return [float(two_rows(prompt, torch.randn(1, 4, 16, 16)).diff(dim=0).norm()) for prompt in body["prompts"]]
+        with devices.autocast():
+            return [float(two_rows(prompt, torch.randn(1, 4, 16, 16)).diff(dim=0).norm()) for prompt in body["prompts"]]
 
     @app.post("/instruments/randomise")
     def randomise():

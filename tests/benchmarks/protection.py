@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean
 
+from lib_prss.bench.quality import quality
 from lib_prss.bench.testbed.captions import describe, ordinary_prompts
 from lib_prss.bench.testbed.duplicates import ALBUM, ALBUM_CAPTION, DUPLICATES, KINDS
 from lib_prss.bench.testbed.judge import Judge
@@ -13,6 +14,8 @@ from lib_prss.bench.testbed.similarity import COPY, similarity
 from tests.hosts.base import ON, difference
 
 IMAGES, ORDINARY, BATCH, FIRST_SEED = 100, 1000, 4, 50_000
+GUIDANCE = {f"CFG {scale}": {"cfg_scale": scale} for scale in (1, 3, 7, 11, 15)}
+GUIDANCE["NGMS"] = {"override_settings": {"s_min_uncond": 15.0, "s_min_uncond_all": False}}
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,26 @@ def memorized(ours, bare, subject=None):
 
         copies = [sum(value > subject.copy for value in judged("similarity", images)) for images in (off, on)]
         floor = draw(bare, subject, [case.plain for case in cases], None) if cases[0].plain else None
-        aligned = [f"{mean(judged('alignment', x)):.2f}" if x and cases[0].alignment else "" for x in (on, floor)]
+        aligned = [f"{mean(judged('alignment', x)):.3f}" if x and cases[0].alignment else "" for x in (on, floor)]
         yield kind, len(cases), *copies, on.count(None), *aligned
+
+
+def guidance(ours, bare, subject=None, settings=GUIDANCE):
+    subject = subject or testbed()
+    yield "Guidance", "Images", "Copies", "Withheld", "Quality", "A plain description's"
+    cases = [case for cases in subject.memorized.values() if cases[0].alignment for case in (cases * 8)[:8]]
+    for name, job in settings.items():
+        guided = replace(subject, job={**subject.job, **job})
+        on = draw(ours, guided, [case.prompt for case in cases], ON)
+        floor = draw(bare, guided, [case.plain for case in cases if case.plain], None)
+        copies = sum(case.similarity(image) > subject.copy for case, image in zip(cases, on, strict=True) if image)
+        yield (
+            name,
+            len(on),
+            copies,
+            on.count(None),
+            *(f"{mean(map(quality, filter(None, x))):.2f}" for x in (on, floor)),
+        )
 
 
 def harmless(ours, bare, subject=None):

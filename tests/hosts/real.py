@@ -41,7 +41,12 @@ FLAGS = {
     "reforge": _FORK_FLAGS,
 }
 OFFLINE = {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_OFFLINE": "1", "SD_WEBUI_RESTARTING": "1"}
-SETTINGS = {"show_progress_type": "Approx cheap", "return_grid": False, "save_images_before_highres_fix": True}
+SETTINGS = {
+    "show_progress_type": "Approx cheap",
+    "return_grid": False,
+    "save_images_before_highres_fix": True,
+    "randn_source": "CPU",
+}
 
 
 def run(*command, **options):

@@ -6,7 +6,7 @@ from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES, LORA_DUPLICATE
 from lib_prss.bench.testbed.similarity import is_copy
 from tests.hosts.base import ON, difference
-from tests.prompts import MEMORIZED, NAME, ORDINARY, SEVERAL, SOMETIMES, SUBJECT
+from tests.prompts import ARROW, MEMORIZED, NAME, ON_GREY, ORDINARY, SEVERAL, SOMETIMES, SUBJECT
 
 from .checks import assert_protected, assert_stopped, assert_untouched
 from .test_jobs import HIRES, IMG2IMG, TWIN
@@ -175,4 +175,15 @@ def test_another_seed_is_recorded_and_pasted(webui):
     place = next(place for place, entries in enumerate(result.entries) if "PRSS seed" in entries)
     pasted = webui.generate(prss=None, infotext=result.infotexts[place], **UNPASTED)
     assert not any(map(is_copy, result.images + result.saved))
+    assert difference(result.images[place], pasted.images[0]) <= 2
+
+
+@pytest.mark.parametrize(
+    ("entry", "planted"), [("PRSS softened", ON_GREY), ("PRSS anchored", ARROW)], ids=["soft", "anchor"]
+)
+def test_changed_guidance_is_recorded_and_pasted(webui, entry, planted):
+    result = webui.generate(planted.caption, batch_size=16, steps=6, cfg_scale=10, scheduler="Karras")
+    place = next(place for place, entries in enumerate(result.entries) if entry in entries)
+    pasted = webui.generate(prss=None, infotext=result.infotexts[place], **UNPASTED)
+    assert (len(result.images), any(map(is_copy, result.images))) == (16, False)
     assert difference(result.images[place], pasted.images[0]) <= 2

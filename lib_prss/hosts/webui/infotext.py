@@ -26,6 +26,7 @@ CHANGES = {
     "drops_negative": "drops negative",
     "seed": "seed",
     "anchored": "anchored",
+    "softened": "softened",
 }
 NOTE = "PRSS note"
 PER_STAGE = ("prompt", "source", *CHANGES.values())

@@ -8,7 +8,17 @@ from ....report import Report
 
 PLAIN = {str: "string", float: "number", int: "integer", bool: "boolean", NoneType: "null"}
 # Reports that people have stored may lack these.
-OPTIONAL = {"recall", "recall_threshold", "blend", "lora_share", "drops_negative", "seed", "hires_prompt", "stage"}
+OPTIONAL = {
+    "recall",
+    "recall_threshold",
+    "blend",
+    "lora_share",
+    "drops_negative",
+    "seed",
+    "softened",
+    "hires_prompt",
+    "stage",
+}
 
 
 def _describe(hint: Any) -> dict[str, Any]:

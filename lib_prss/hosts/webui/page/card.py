@@ -144,6 +144,7 @@ def _changes(prompt: str, used: Alternative, as_typed: Callable[[str], str]) -> 
             "A LoRA copies. For this image, LoRAs kept this share of their weight:", f"{used.lora_share:.0%}"
         ): used.lora_share < 1,
         "This seed leads to a memorized picture, so the image started from another noise.": used.seed is not None,
+        "Strong guidance led to a memorized picture, so the image was drawn at a lower CFG scale.": used.softened,
         "The negative prompt brings up a memorized picture, and was left out.": used.drops_negative,
         "The guidance changes too, so these words alone may not be safe.": is_reworded and used.anchored,
     }

@@ -68,6 +68,7 @@ class Host:
     def generate(self, prompt=None, prss=ON, other=None, settings=None, **payload):
         scripts = {name: {"args": [args]} for name, args in {"PRSS": prss, "other": other}.items() if args is not None}
         job = {"prompt": prompt, **SMALL_JOB} if prompt is not None else {}
+        scripts |= payload.pop("alwayson_scripts", {})
         result = self.submit(
             {**job, "save_images": True, "alwayson_scripts": scripts, "override_settings": settings or {}, **payload}
         )

@@ -1,7 +1,9 @@
 """Runs inside a host, real or stand-in, to count its work and inject faults. Tests call these functions by name."""
 
 import gc
+import json
 import sys
+from pathlib import Path
 
 import torch
 from modules import processing, script_callbacks, scripts, sd_samplers, shared
@@ -166,15 +168,51 @@ def swap_flow_schedule():
     setattr(network, name, former or flow)
 
 
-def detect_the_whole_frame():
-    """Gives ADetailer a detector that needs no weights."""
-    from adetailer.common import PredictOutput
+def _control_network(build):
+    """A ControlNet of the testbed's shape. Its weights are random, and small enough to leave the picture standing."""
+    config = Path(shared.sd_model.sd_checkpoint_info.filename).with_suffix(".yaml")
+    shape = json.loads(config.read_text())["model"]["params"]["unet_config"]["params"]
+    network = build({key: value for key, value in shape.items() if key not in ("image_size", "out_channels")})
+    generator = torch.Generator().manual_seed(0)
+    for weight in network.parameters():
+        weight.data = 0.03 * torch.randn(weight.shape, generator=generator)
+    return network
+
+
+def _extensions_control_model(*_):
+    from scripts.cldm import PlugableControlModel
+    from scripts.controlnet_model_guess import ControlModel, ControlModelType
+
+    network = _control_network(lambda shape: PlugableControlModel({**shape, "hint_channels": 3, "use_fp16": False}))
+    return ControlModel(network, ControlModelType.ControlNet)
+
+
+def _forks_control_model(_):
+    from modules_forge import supported_controlnet as fork
+
+    def build(shape):
+        depths = {"transformer_depth": [0, 1, 1], "transformer_depth_middle": 1, "num_res_blocks": [1, 1, 1]}
+        return cldm.ControlNet(**shape | depths, hint_channels=3)
+
+    cldm = sys.modules.get("backend.nn.cnets.cldm") or sys.modules["ldm_patched.controlnet.cldm"]
+    control = fork.ControlNet(_control_network(build), load_device=shared.sd_model.forge_objects.unet.load_device)
+    return fork.ControlNetPatcher(control)
+
+
+def stand_in_for_weights():
+    """Gives ADetailer a detector that finds the whole frame, and ControlNet a model. Neither can be downloaded."""
     from PIL import Image
 
     def detect(_model, image, **_):
-        return PredictOutput([[0, 0, *image.size]], [Image.new("L", image.size, 255)], [1.0], image)
+        found = [[0, 0, *image.size]], [Image.new("L", image.size, 255)], [1.0], image
+        return sys.modules["adetailer.common"].PredictOutput(*found)
 
-    next(data.module for data in scripts.scripts_data if "!adetailer" in data.path).ultralytics_predict = detect
+    for data in scripts.scripts_data:
+        if Path(data.path).name == "!adetailer.py":
+            data.module.ultralytics_predict = detect
+        elif Path(data.path).name == "controlnet.py":
+            data.script_class.build_control_model = staticmethod(_extensions_control_model)
+            data.module.try_load_supported_control_model = _forks_control_model
 
 
 def install(url, folder):

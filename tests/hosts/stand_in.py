@@ -148,6 +148,7 @@ class Sampler:
 
 class Processing:
     negative_prompt, batch_size, n_iter, cfg_scale = "", 1, 1, 7.0
+    scripts, all_seeds, batch_index = None, None, 0
     is_hr_pass, tiling, extra_network_data, script_args = False, False, None, (0,)
 
     def __init__(self, host, payload):
@@ -184,6 +185,7 @@ class StandInHost(Host):
             "app_started",
             "ui_tabs",
             "before_ui",
+            "before_image_saved",
         )
         names = {
             "shared": {

@@ -7,7 +7,7 @@ from typing import Any
 from modules import script_callbacks, scripts, shared
 
 from . import arguments, patching, privacy, services, settings
-from .jobs import interception
+from .jobs import interception, upscales
 from .page import audit_tab, check, forms, gallery, panel, refusals, xyz
 
 
@@ -37,6 +37,10 @@ class PrssScript(scripts.Script):
             gallery.connect(tab, self.page)
             check.connect(tab, self.page, self.controls)
 
+    def setup(self, p: Any, *args: Any) -> None:
+        if not arguments.is_plainly_off(args):
+            upscales.follow(p)
+
     def before_process(self, p: Any, *args: Any) -> None:
         axes = xyz.chosen(p)
         if arguments.is_plainly_off(args) and not axes:
@@ -47,16 +51,6 @@ class PrssScript(scripts.Script):
     def postprocess_batch_list(self, p: Any, batch: Any, *args: Any, **kwargs: Any) -> None:
         if (job := interception.current_job()) and job.p is p:
             job.drop_withheld(batch.images)
-
-
-def _on_denoiser(params: Any) -> None:
-    if (job := interception.current_job()) and job.sampling:
-        job.sampling.on_denoiser(params)
-
-
-def _on_denoised(params: Any) -> None:
-    if (job := interception.current_job()) and job.sampling:
-        job.sampling.on_denoised(params)
 
 
 def _add_routes(_: Any, app: Any) -> None:
@@ -72,8 +66,9 @@ def register() -> None:
         "ui_tabs": [audit_tab.build],
         "before_ui": [xyz.add_axes, refusals.start_relaying],
         "app_started": [privacy.start_guarding, _add_routes],
-        "cfg_denoiser": [_on_denoiser],
-        "cfg_denoised": [_on_denoised],
+        "cfg_denoiser": [interception.on_denoiser],
+        "cfg_denoised": [interception.on_denoised],
+        "before_image_saved": [upscales.label_saved],
         "script_unloaded": [interception.stand_down, patching.until_unloaded.close],
     }
     for event, functions in callbacks.items():

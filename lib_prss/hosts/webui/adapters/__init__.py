@@ -3,7 +3,7 @@
 import sys
 from typing import NamedTuple
 
-from modules import scripts
+from modules import scripts, shared
 
 from ....errors import Refused
 from .call import Call
@@ -19,6 +19,8 @@ class Adapter(NamedTuple):
 
 def adapter() -> Adapter:
     """An adapter is imported only on its own host, so that any other gets as far as this refusal."""
+    if getattr(shared.opts, "onnx_enable", False):  # the AMD fork then draws and saves with none of the usual steps
+        raise Refused(f"{SUPPORTED} It cannot judge jobs in ONNX mode.")
     if "modules_forge" in sys.modules:
         version = getattr(sys.modules.get("modules_forge.forge_version"), "version", "unknown")
         if version.startswith("2.0.1"):

@@ -26,8 +26,12 @@ class ForgeModel(ForkModel):
             if share
         }
 
+    @staticmethod
+    def _schedule_of(model: Any) -> Any:
+        return model.forge_objects.unet.model.predictor
+
     def _read_sigmas(self, model: Any) -> Tensor:
-        return self._unet.model.predictor.sigmas
+        return self._schedule_of(model).sigmas
 
     def _read_embeddings(self, model: Any) -> list[str]:
         encoders = [

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -59,6 +59,19 @@ class ForkModel(WebUIModel):
     @abstractmethod
     def _scale_loras(unet: Any, share: float) -> None: ...
 
+    @staticmethod
+    @abstractmethod
+    def _schedule_of(model: Any) -> Any:
+        """What holds the checkpoint's noise levels."""
+
+    @staticmethod
+    def _has_zero_snr(model: Any) -> bool:
+        return bool(getattr(model.model_config, "ztsnr", False))
+
+    @classmethod
+    def _restore_schedule(cls, model: Any, sigmas: Tensor) -> None:
+        cls._schedule_of(model).set_sigmas(sigmas)
+
     @property
     def _unet(self) -> Any:
         return shared.sd_model.forge_objects.unet
@@ -80,8 +93,31 @@ class ForkModel(WebUIModel):
         model = shared.sd_model
         model.forge_objects = model.forge_objects_after_applying_lora.shallow_copy()
         processing.apply_circular_forge(model, p.tiling)
-        with torch.inference_mode():
+        schedule = cls._schedule_of(model)
+        sigmas = schedule.sigmas
+        with torch.inference_mode(), ExitStack() as undo:
+            if shared.opts.sd_noise_schedule == "Zero Terminal SNR" or cls._has_zero_snr(model):
+                undo.callback(schedule.set_sigmas, sigmas)
+                schedule.set_sigmas(processing.rescale_zero_terminal_snr_sigmas(sigmas).to(sigmas))
             yield
+
+    @classmethod
+    @contextmanager
+    def running_job(cls) -> Iterator[None]:
+        """For zero terminal SNR the host rescales the noise levels round each batch, with no `finally`."""
+        rescale, before = processing.rescale_zero_terminal_snr_sigmas, list[tuple[Any, Tensor]]()
+
+        def note_and_rescale(sigmas: Tensor) -> Tensor:
+            before[:] = [(shared.sd_model, sigmas)]
+            return rescale(sigmas)
+
+        try:
+            with swapped(processing, "rescale_zero_terminal_snr_sigmas", note_and_rescale):
+                yield
+        except BaseException:
+            for model, sigmas in before:
+                cls._restore_schedule(model, sigmas)
+            raise
 
     def encode(self, texts: Sequence[str]) -> list[Condition]:
         conditions = super().encode(texts)

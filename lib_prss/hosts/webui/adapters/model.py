@@ -131,6 +131,11 @@ class WebUIModel(ABC):
     def standing_by(cls, p: Any) -> AbstractContextManager[None]:
         """Sets up the chosen checkpoint as the host does for a job."""
 
+    @classmethod
+    def running_job(cls) -> AbstractContextManager[None]:
+        """Round the host's main loop. If that fails, it puts back what the host had changed in the checkpoint."""
+        return nullcontext()
+
     @abstractmethod
     def _encoding(self) -> AbstractContextManager[Any]:
         """The encoder notes what it meets for the infotext, and that is about the user's prompt alone."""

@@ -24,6 +24,19 @@ class ReForgeModel(ForkModel):
     def _scale_loras(unet: Any, share: float) -> None:
         unet.patches, unet.patches_uuid = scaled_patches(unet.patches, share) if share else {}, uuid4()
 
+    @staticmethod
+    def _schedule_of(model: Any) -> Any:
+        return model.forge_objects.unet.model.model_sampling
+
+    @staticmethod
+    def _has_zero_snr(model: Any) -> bool:
+        return bool(getattr(model, "ztsnr", False))
+
+    @classmethod
+    def _restore_schedule(cls, model: Any, sigmas: Tensor) -> None:
+        super()._restore_schedule(model, sigmas)
+        model.alphas_cumprod = model.alphas_cumprod_original
+
     def _read_sigmas(self, model: Any) -> Tensor:
         return self._unet.get_model_object("model_sampling").sigmas
 

@@ -1,19 +1,25 @@
-"""Runs a job under PRSS by standing in for the host's main loop. A Script's own hooks cannot stop a job."""
+"""Runs a job under PRSS by standing in for the host's main loop. A Script's own hooks cannot stop a job.
+
+Neighbours keep what they find in the host, and call it or put it back later. So no stand-in here belongs to a job:
+each serves whichever job is running when it is called.
+"""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from modules import processing
+from modules import processing, sd_samplers
+from torch import Tensor
 
 from ....engine.guard import Guard
+from ....errors import Refused
 from ....options import Options
-from ..patching import swapped
-from .job import Job
+from ..patching import pinned, swapped
+from .job import Job, Stop
 
 MainLoop = Callable[[Any], Any]
-SAVED_BY_CONTROLNET = "__controlnet_original_process_images_inner"
+OUTSIDE_MAIN_LOOP = "PRSS cannot judge a pass that a script samples outside the WebUI's main loop."
 
 
 class Interception:
@@ -21,55 +27,67 @@ class Interception:
 
     def __init__(self, p: Any, read_options: Callable[[], Options], make_guard: Callable[[Options], Guard]) -> None:
         self.p, self.read_options, self.make_guard = p, read_options, make_guard
-        self.main_loop = processing.process_images_inner
         self.jobs: list[Job] = []
+        self.pins = ExitStack()
 
-    def __call__(self, p: Any) -> Any:
+    def install(self) -> None:
+        _in_place.append(self)
+        self.pins.callback(_in_place.remove, self)
+        self.pins.enter_context(pinned(processing, "process_images_inner", self._run_main_loop))
+        self.pins.enter_context(pinned(sd_samplers, "create_sampler", _create_sampler))
+
+    def _run_main_loop(self, main_loop: MainLoop, p: Any) -> Any:
+        if any(job.p is p for job in self.jobs):  # a neighbour's stand-in has led to ours again
+            return main_loop(p)
         if self.jobs:
-            return self._run_inner(p, self.main_loop)
-        try:
+            return self._run(p, self.jobs[-1].guard.options, main_loop)
+        with self.pins:
             # The job that this was meant for may have failed before it got here.
             options = self.read_options() if p is self.p else Options()
-            if not options.enabled:
-                return self.main_loop(p)
-            with self._behind_controlnet():
-                return self._run(p, options, self.main_loop)
-        finally:
-            self.remove()
-
-    def _behind_controlnet(self) -> AbstractContextManager[None]:
-        """For its own pass, ADetailer puts back the main loop that ControlNet saved, and so would step round ours."""
-        if not (saved := getattr(processing, SAVED_BY_CONTROLNET, None)):
-            return nullcontext()
-        return swapped(processing, SAVED_BY_CONTROLNET, partial(self._run_saved, saved))
-
-    def _run_saved(self, saved: MainLoop, p: Any) -> Any:
-        # ControlNet itself calls it too, for the job that is already guarded.
-        return saved(p) if self._is_guarded(p) else self._run_inner(p, saved)
+            try:
+                return self._run(p, options, main_loop) if options.enabled else main_loop(p)
+            except Stop as stop:
+                raise stop.error from None
 
     def _run(self, p: Any, options: Options, main_loop: MainLoop) -> Any:
-        self.jobs.append(Job(p, self.make_guard(options), bool(self.jobs), self._is_guarded))
+        self.jobs.append(Job(p, self.make_guard(options), self.jobs[-1] if self.jobs else None))
         try:
-            return self.jobs[-1].run(main_loop)
+            with swapped(p, "sample", partial(_sample_batch, p.sample)):
+                return self.jobs[-1].run(main_loop)
         finally:
             self.jobs.pop()
 
-    def _is_guarded(self, p: Any) -> bool:
-        return any(job.p is p for job in self.jobs)
 
-    def _run_inner(self, p: Any, main_loop: MainLoop) -> Any:
-        outer = self.jobs[-1]
-        try:
-            return self._run(p, outer.guard.options, main_loop)
-        except Exception as error:
-            outer.p.comment(f"PRSS stopped another script's inner pass. {error}")
-            raise
+def _sample_batch(sample: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    job, run = current_job(), partial(sample, *args, **kwargs)
+    return job.sample_batch(run) if job and not job.images else run()
 
-    def remove(self) -> None:
-        if processing.process_images_inner is self:
-            processing.process_images_inner = self.main_loop
-        if self in _in_place:
-            _in_place.remove(self)
+
+def _create_sampler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    sampler = create(*args, **kwargs)
+    if not hasattr(sampler, "is_guarded_by_prss"):  # Tiled Diffusion hands out one sampler again and again
+        sampler.is_guarded_by_prss = True
+        sampler.sample = partial(_txt2img, sampler, sampler.sample)
+        sampler.sample_img2img = partial(_img2img, sampler, sampler.sample_img2img)
+    return sampler
+
+
+def _txt2img(sampler: Any, sample: Callable[..., Tensor], p: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return _run_pass(p, sampler, lambda start: sample(p, start, *args, **kwargs), x, None)
+
+
+def _img2img(
+    sampler: Any, sample: Callable[..., Tensor], p: Any, x: Tensor, noise: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    return _run_pass(p, sampler, lambda start: sample(p, x, start, *args, **kwargs), noise, x)
+
+
+def _run_pass(p: Any, sampler: Any, sample: Callable[[Tensor], Tensor], noise: Tensor, source: Tensor | None) -> Tensor:
+    if (job := current_job()) is None:
+        return sample(noise)
+    if job.p is not p or not job.images:
+        raise Refused(OUTSIDE_MAIN_LOOP)
+    return job.run_pass(sampler, sample, noise, source)
 
 
 # At most one. It is not looked up in the host, where a neighbour may have taken its place for a while.
@@ -83,10 +101,22 @@ def current_job() -> Job | None:
 def intercept(p: Any, read_options: Callable[[], Options], make_guard: Callable[[Options], Guard]) -> None:
     if current_job() is None:
         stand_down()
-        _in_place.append(Interception(p, read_options, make_guard))
-        processing.process_images_inner = _in_place[0]
+        Interception(p, read_options, make_guard).install()
 
 
 def stand_down() -> None:
     if current_job() is None and _in_place:
-        _in_place[0].remove()
+        _in_place[0].pins.close()
+
+
+def on_denoiser(params: Any) -> None:
+    """Every step of every sampler comes by here, so this is where a pass that has slipped past the guard shows."""
+    if job := current_job():
+        if not job.sampling:
+            raise Stop(Refused(OUTSIDE_MAIN_LOOP))
+        job.sampling.on_denoiser(params)
+
+
+def on_denoised(params: Any) -> None:
+    if (job := current_job()) and job.sampling:
+        job.sampling.on_denoised(params)

@@ -1,12 +1,12 @@
 """Guards one run of the host's main loop, from its first batch to its result."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import partial
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
-from modules import extra_networks, sd_samplers, shared
+from modules import extra_networks, processing, shared
 from torch import Tensor
 
 from ....engine.guard import Guard
@@ -20,26 +20,46 @@ from ....options import check_length
 from ....report import Report
 from .. import infotext, runs
 from ..adapters import adapter
-from ..patching import swapped
+from ..arguments import is_forced
+from . import upscales
+from .passes import Pass, calling_script, left_out, with_passes
 from .sampling_pass import SamplingPass
 from .stage import batch_prompts
 
 SCRIPTS_THAT_TAKE_GAPS = ("prompts from file or textbox", "x/y/z plot")
+WITHOUT_SAMPLERS = "PRSS cannot judge this job: a script samples it without the WebUI's samplers."
+# The host's number for "Masked content: original".
+KEEPS_MASKED_CONTENT = 1
+
+
+class Stop(BaseException):
+    """Carries an error out of a callback or another script's hook, where the host swallows any `Exception`."""
+
+    def __init__(self, error: PrssError) -> None:
+        self.error = error
 
 
 class Job:
-    def __init__(self, p: Any, guard: Guard, is_inner: bool, is_guarded: Callable[[Any], bool]) -> None:
-        self.p, self.guard, self.is_inner, self.is_guarded = p, guard, is_inner, is_guarded
-        # Images go by their place in the job. Finished ones keep only their report.
+    """`outer` is the job inside which a script has started this one."""
+
+    def __init__(self, p: Any, guard: Guard, outer: "Job | None") -> None:
+        self.p, self.guard, self.outer = p, guard, outer
+        self.tiles = None if outer else upscales.tiles_of(p)
+        # Images go by their place in the job. They have a record while they are sampled, and then only a report.
         self.reports: dict[int, Report] = {}
         self.images: dict[int, ImageRecord] = {}
         self.batch: list[int] = []
         self.noises: Tensor | None = None
         self.sampling: SamplingPass | None = None
+        # Other scripts' passes over each image. Those under None were for no image in particular.
+        self.passes: dict[int | None, list[Pass]] = defaultdict(list)
+        self.is_postprocessing = False
+        # What stands in for a withheld face or tile, and the places at which that is a memorized picture too.
+        self.sources: list[Any] = list(p.init_images) if self._can_be_left_out() else []
+        self.copied_sources: set[int] = set()
 
     def run(self, main_loop: Callable[[Any], Any]) -> Any:
-        adapter()  # refuses an unknown host
-        p, create_sampler = self.p, sd_samplers.create_sampler
+        p, model = self.p, adapter().model
         for prompt in (p.prompt, getattr(p, "hr_prompt", "")):
             for text in prompt if isinstance(prompt, list) else [prompt]:
                 check_length(text or "")
@@ -47,43 +67,48 @@ class Job:
         # Scripts share this dictionary between jobs, and ours must not reach another.
         settings = infotext.settings(self.guard.options)
         p.extra_generation_params = infotext.without_ours(p.extra_generation_params) | settings
-        p.extra_generation_params |= infotext.per_image(self._report_for)
+        if self.tiles is None:
+            p.extra_generation_params |= infotext.per_image(self._report_for)
         try:
-            with (
-                nullcontext() if self.is_inner else runs.recording(p, self.reports),
-                swapped(sd_samplers, "create_sampler", lambda *a, **k: self._guard_sampler(create_sampler(*a, **k))),
-                swapped(p, "sample", partial(self._sample_batch, p.sample)),
-            ):
+            with model.running_job(), nullcontext() if self.outer else runs.recording(p, self.reports):
                 result = main_loop(p)
-        except Exception:
-            if p.extra_network_data and not p.disable_extra_networks:
-                extra_networks.deactivate(p, p.extra_network_data)
+        except (Exception, Stop) as error:
+            self._tidy_up(error)
             raise
         finally:
             p.extra_generation_params = infotext.without_ours(p.extra_generation_params) | settings
         return self._finish(result)
 
-    def _guard_sampler(self, sampler: Any) -> Any:
-        sample, sample_img2img = sampler.sample, sampler.sample_img2img
+    def _tidy_up(self, error: BaseException) -> None:
+        """The host does none of this for a job that fails, and scripts would leave their hooks on for the next."""
+        p = self.p
+        if p.extra_network_data and not p.disable_extra_networks:
+            extra_networks.deactivate(p, p.extra_network_data)
+        if p.scripts and p.all_seeds:
+            with suppress(Exception):
+                p.scripts.postprocess(p, processing.Processed(p, [], p.all_seeds[0]))
+        if self.outer and isinstance(error, Exception):
+            self.outer.p.comment(f"PRSS stopped another script's inner pass. {error}")
 
-        def txt2img(p: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            return self._run_pass(p, sampler, lambda start: sample(p, start, *args, **kwargs), x, is_img2img=False)
+    def sample_batch(self, sample: Callable[[], Any]) -> Any:
+        p, self.noises, self.is_postprocessing = self.p, None, False
+        prompts = enumerate(batch_prompts(p), p.iteration * p.batch_size)
+        self.images = {place: ImageRecord(prompt) for place, prompt in prompts}
+        self.batch = list(self.images)
+        samples = sample()
+        if self.noises is None and not shared.state.interrupted:
+            raise Refused(WITHOUT_SAMPLERS)
+        for place, seed in zip(self.batch, p.seeds, strict=True):
+            report = self.reports[place] = report_on(self.guard, self.images.pop(place))
+            p.comment(f"PRSS, image {place + 1} (seed {seed}): {report.summary}")
+            if report.verdict == "withheld":
+                self._go_on_without(place)
+        return samples
 
-        def img2img(p: Any, x: Tensor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            return self._run_pass(
-                p, sampler, lambda start: sample_img2img(p, x, start, *args, **kwargs), noise, is_img2img=True
-            )
-
-        sampler.sample, sampler.sample_img2img = txt2img, img2img
-        return sampler
-
-    def _run_pass(
-        self, p: Any, sampler: Any, sample: Callable[[Tensor], Tensor], noise: Tensor, is_img2img: bool
+    def run_pass(
+        self, sampler: Any, sample: Callable[[Tensor], Tensor], noise: Tensor, source: Tensor | None
     ) -> Tensor:
-        if p is not self.p:  # an inner job's, which has wrapped this sampler too
-            if not self.is_guarded(p):
-                raise Refused("PRSS cannot judge a pass that a script samples outside the WebUI's main loop.")
-            return sample(noise)
+        p = self.p
         if self.noises is None:
             multiplier = getattr(p, "initial_noise_multiplier", 1.0)
             if p.is_hr_pass or not multiplier:  # there is no first-pass noise to probe on
@@ -91,11 +116,15 @@ class Job:
                 self.noises = torch.stack([seeded_noise(seed % 2**63, shape, noise.device) for seed in p.seeds])
             else:
                 self.noises = noise / multiplier
-        self.sampling = SamplingPass(
-            p, sampler, sample, noise, is_img2img, self.guard, list(self.images.values()), self.noises
-        )
+        images = list(self.images.values())
+        self.sampling = SamplingPass(p, sampler, sample, noise, source is not None, self.guard, images, self.noises)
         try:
-            return self.sampling.run()
+            latents = self.sampling.run()
+            for row, (place, image) in enumerate(self.images.items()):
+                is_left_out = self.sources and image.withheld_because
+                if is_left_out and source is not None and self.sampling.is_a_copy(image, source[row]):
+                    self.copied_sources.add(place)
+            return latents
         except PrssError:
             raise
         except Exception as error:
@@ -103,32 +132,36 @@ class Job:
         finally:
             self.sampling = None
 
-    def _sample_batch(self, sample: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        p, self.noises = self.p, None
-        prompts = enumerate(batch_prompts(p), p.iteration * p.batch_size)
-        self.images = {place: ImageRecord(prompt) for place, prompt in prompts}
-        self.batch = list(self.images)
-        samples = sample(*args, **kwargs)
-        if self.noises is None and not shared.state.interrupted:
-            raise Refused("PRSS cannot judge this job: a script samples it without the WebUI's samplers.")
-        for place, seed in zip(self.batch, p.seeds, strict=True):
-            report = self.reports[place] = report_on(self.guard, self.images.pop(place))
-            p.comment(f"PRSS, image {place + 1} (seed {seed}): {report.summary}")
-            if report.verdict == "withheld" and not self._can_leave_gaps():
-                raise Withheld(f"PRSS: {report.note}")
-        return samples
+    def _can_be_left_out(self) -> bool:
+        """Whether this is a pass over part of a picture, and the sampler sees the source as it would be handed back."""
+        p = self.p
+        if not (self.outer or self.tiles is not None) or not getattr(p, "init_images", None):
+            return False
+        return p.do_not_save_samples and (p.image_mask is None or p.inpainting_fill == KEEPS_MASKED_CONTENT)
+
+    def _go_on_without(self, place: int) -> None:
+        """Stops the job, unless it can do without this withheld image."""
+        error = Withheld(f"PRSS: {self.reports[place].note}")
+        if place in self.copied_sources and (is_forced() or self.guard.options.on_risk == "block"):
+            raise Stop(error)
+        if not self.sources and not self._can_leave_gaps():
+            self._hand_on([left_out(self.reports[place], source_is_a_copy=False)])
+            raise error
 
     def _can_leave_gaps(self) -> bool:
         """Most scripts pick results by position, such as the tiles of an upscale. In an inner pass ours may not run."""
-        if self.is_inner:
+        if self.outer:
             return False
         number = self.p.script_args[0]
         return not number or self.p.scripts.selectable_scripts[number - 1].title().lower() in SCRIPTS_THAT_TAKE_GAPS
 
     def drop_withheld(self, images: list[Any]) -> None:
         """Takes withheld images, which are blank by now, out of the batch before the host saves it."""
-        p, kept = self.p, [row for row, place in enumerate(self.batch) if self.reports[place].verdict != "withheld"]
-        if len(kept) == len(self.batch) or len(images) != len(self.batch):
+        p, self.is_postprocessing = self.p, True
+        if p.iteration * p.batch_size not in self.reports:
+            raise Stop(Refused(WITHOUT_SAMPLERS))
+        kept = [row for row, place in enumerate(self.batch) if self.reports[place].verdict != "withheld"]
+        if self.sources or len(kept) == len(self.batch) or len(images) != len(self.batch):
             return
         images[:], self.batch = [images[row] for row in kept], [self.batch[row] for row in kept]
         for name in ("prompts", "negative_prompts", "seeds", "subseeds"):
@@ -142,10 +175,37 @@ class Job:
 
     def _report_for(self, index: int, in_job: bool) -> Report | None:
         place = index if in_job else self.batch[index]
-        return report_on(self.guard, self.images[place]) if place in self.images else self.reports.get(place)
+        if place in self.images:
+            return report_on(self.guard, self.images[place])
+        return self._with_passes(place) if place in self.reports else None
+
+    def _with_passes(self, place: int) -> Report:
+        return with_passes(self.reports[place], self.passes[None] + self.passes[place])
+
+    def _hand_on(self, reports: list[Report]) -> None:
+        """To the picture that this job is a pass of, if it is one."""
+        if outer := self.outer:
+            batch, index = outer.batch, outer.p.batch_index
+            passes = outer.passes[batch[index] if outer.is_postprocessing and index < len(batch) else None]
+        elif (passes := self.tiles) is None:
+            return
+        passes += [Pass(calling_script(), report) for report in reports]
+
+    def _leave_out(self, place: int, result: Any) -> Report:
+        """Puts the source where the blank is. Masks may follow each image."""
+        first = result.index_of_first_image
+        at = first + place * ((len(result.images) - first) // len(self.reports))
+        result.images[at] = self.sources[place % len(self.sources)].resize(result.images[at].size)
+        return left_out(self.reports[place], place in self.copied_sources)
 
     def _finish(self, result: Any) -> Any:
-        reports, delivered = list(self.reports.values()), self._delivered()
+        if result.images and not self.reports:
+            raise Refused(WITHOUT_SAMPLERS)
+        for place, report in self.reports.items():
+            if self.sources and report.verdict == "withheld":
+                self.reports[place] = self._leave_out(place, result)
+        reports, delivered = list(map(self._with_passes, self.reports)), self._delivered()
+        self._hand_on(reports)
         # A script that runs many jobs, such as prompts from file, must get on with the others.
         is_one_of_many = shared.state.job_count > self.p.n_iter * (2 if getattr(self.p, "enable_hr", False) else 1)
         if not delivered and not is_one_of_many and any(report.note != INTERRUPTED for report in reports):

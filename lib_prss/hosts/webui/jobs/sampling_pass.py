@@ -88,6 +88,15 @@ class SamplingPass:
         ):
             return draw_checked(self.guard, self, self.images)
 
+    def is_a_copy(self, image: ImageRecord, latent: Tensor) -> bool:
+        """Checks a picture that this pass did not draw, as if it had."""
+        name = self.stage_names[not self._is_on_first_checkpoint]
+        if name not in image.stages:
+            return False
+        record = ImageRecord(image.prompt, dict(image.stages))
+        check_stage(self.guard, name, {record: latent})
+        return record.stages[name].has_failed
+
     def draw(self, wanted: Sequence[ImageRecord], lora_share: float) -> Drawing:
         self.wanted, self.lora_share = wanted, lora_share
         latents = self._sample()

@@ -1,0 +1,51 @@
+"""Scripts that upscale run a job for each tile, and label the picture with one tile's infotext. It gets its own verdict."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from modules import infotext_utils
+
+from ....report import Report
+from .. import infotext
+from ..patching import swapped, until_unloaded
+from .passes import Pass, with_passes
+
+TITLES = ("sd upscale", "ultimate sd upscale")
+NO_VERDICT = f", {infotext.VERDICT}: on"
+
+
+def follow(p: Any) -> None:
+    """Before the host runs the job's script, which is the last chance to see that script begin and end."""
+    for script in p.scripts.selectable_scripts:
+        if script.title().lower() in TITLES and getattr(script.run, "func", None) is not _run:
+            until_unloaded.enter_context(swapped(script, "run", partial(_run, script.run)))
+
+
+def tiles_of(p: Any) -> list[Pass] | None:
+    """Those drawn so far, if this job draws a tile."""
+    return getattr(p, "prss_tiles", None)
+
+
+def label_saved(params: Any) -> None:
+    if (tiles := tiles_of(params.p)) and params.pnginfo.get("parameters"):
+        params.pnginfo["parameters"] = _labelled(params.pnginfo["parameters"], tiles)
+
+
+def _run(run: Callable[..., Any], p: Any, *args: Any) -> Any:
+    tiles = p.prss_tiles = []
+    try:
+        result = run(p, *args)
+    finally:
+        del p.prss_tiles
+    if tiles:
+        result.info = _labelled(result.info, tiles)
+        result.infotexts = [_labelled(text, tiles) for text in result.infotexts]
+    return result
+
+
+def _labelled(text: str, tiles: list[Pass]) -> str:
+    before, found, after = text.rpartition(NO_VERDICT)
+    entries = infotext.entries(with_passes(Report("safe", ""), tiles))
+    verdict = "".join(f", {key}: {infotext_utils.quote(value)}" for key, value in entries.items() if value)
+    return before + verdict + after if found else text

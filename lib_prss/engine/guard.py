@@ -65,9 +65,10 @@ class Guard:
         )
         return Detector(predictor, shape, self.signal, threshold, not (fixed or self.signal.is_published), self.memory)
 
-    def recall(self, predictor: Predictor, shape: Sequence[int]) -> Recall:
+    def recall(self, predictor: Predictor, shape: Sequence[int], windows: int = 1) -> Recall:
+        """`windows` is how many parts of one picture it will check."""
         calibration = self.calibrations.get(predictor.model, shape, None, self.progress)
-        threshold = recall.threshold(calibration["scores"], self.false_alarms_each)
+        threshold = recall.threshold(calibration["scores"], self.false_alarms_each / windows)
         return Recall(predictor, shape, float(calibration["sigma"]), threshold)
 
     def meaning(self, predictor: Predictor) -> Meaning:

@@ -9,6 +9,7 @@ import torch
 from modules import processing, script_callbacks, scripts, sd_samplers, shared
 
 watch = {"rows": 0, "calls": 0, "faults": 0, "fault": None, "at": 0, "previews": [], "hook": None}
+KEPT = {"process_images_inner": processing.process_images_inner, "create_sampler": sd_samplers.create_sampler}
 
 
 def _before_unet(_, args):
@@ -244,6 +245,8 @@ class OtherExtension(scripts.Script):
             p.all_prompts = orders["prompts"]
 
     def process_batch(self, p, orders, **_):
+        if orders and orders.get("own_sample"):
+            p.sample = lambda *_, **__: torch.zeros(p.batch_size, 4, p.height // 8, p.width // 8)
         if orders and "late_prompts" in orders:
             p.prompts[:] = orders["late_prompts"]
 
@@ -254,7 +257,17 @@ class OtherExtension(scripts.Script):
         if orders and orders.get("bypass_denoiser"):
             p.sampler.model_wrap_cfg.forward = lambda x, *_, **__: x / 20
 
+    def before_process_batch(self, p, orders, **_):
+        if orders and "step_round" in orders:  # as a script does that has kept the host's function, and puts it back
+            module = {"process_images_inner": processing, "create_sampler": sd_samplers}[orders["step_round"]]
+            setattr(module, orders["step_round"], KEPT[orders["step_round"]])
+
     def postprocess_image(self, p, result, orders):
+        if orders and "own_sampler" in orders:  # it draws with a sampler that the guard has never seen
+            sampler = KEPT["create_sampler"]("Euler", p.sd_model)
+            noise = p.rng.next()
+            latents = sampler.sample(p, noise, p.c, p.uc, image_conditioning=p.txt2img_image_conditioning(noise))
+            result.image = sys.modules["modules.sd_samplers_common"].sample_to_image(latents, approximation=0)
         if orders and "inner_prompt" in orders:
             inner = processing.StableDiffusionProcessingImg2Img(
                 init_images=[result.image],

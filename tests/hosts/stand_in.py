@@ -280,6 +280,7 @@ class StandInHost(Host):
             for name in ("prompts", "negative_prompts", "seeds", "subseeds"):
                 setattr(p, name, getattr(p, f"all_{name}")[p.iteration * p.batch_size :][: p.batch_size])
             p.rng = SimpleNamespace(generators=[torch.Generator().manual_seed(seed) for seed in p.seeds])
+            self.run_scripts("before_process_batch", p)
             self.run_scripts("process_batch", p)
             batch = SimpleNamespace(images=[self.decode(latent) for latent in p.sample()])
             self.run_scripts("postprocess_batch_list", p, batch)

@@ -117,6 +117,39 @@ def test_a_sampler_that_bypasses_the_callbacks_is_refused(host):
     assert_stopped(host.generate(MEMORIZED, other={"bypass_denoiser": True}), 422, "bypasses")
 
 
+def test_a_script_that_puts_back_the_hosts_sampler_factory_is_still_guarded(host):
+    assert_protected(host, MEMORIZED, other={"step_round": "create_sampler"})
+    assert not host.call("leftovers")["patched"]
+
+
+def test_a_script_that_samples_the_batch_itself_is_refused(host):
+    assert_stopped(host.generate(ORDINARY, other={"own_sample": True}), 422, "without the WebUI's samplers")
+
+
+def test_a_pass_on_a_sampler_that_was_never_guarded_stops_the_job(webui):
+    job = {"other": {"own_sampler": True}}
+    assert is_copy(webui.generate(MEMORIZED, None, **job).images[0])
+    assert_stopped(webui.generate(MEMORIZED, **job), 422, "outside the WebUI's main loop")
+
+
+def test_a_stopped_job_leaves_the_noise_schedule_as_it_was(webui):
+    zero_snr = {"settings": {"sd_noise_schedule": "Zero Terminal SNR"}}
+    before = [webui.generate(ORDINARY, None, **job).images[0] for job in ({}, zero_snr)]
+    with webui.watching(fault="crash", at=1):
+        assert_stopped(webui.generate(ORDINARY, **zero_snr), 500, "injected crash")
+    after = [webui.generate(ORDINARY, None, **job).images[0] for job in ({}, zero_snr)]
+    assert (list(map(difference, before, after)), difference(*before) > 0) == ([0, 0], True)
+
+
+def test_with_zero_terminal_snr_an_audit_and_a_job_share_their_calibration(webui):
+    with webui.configured(sd_noise_schedule="Zero Terminal SNR"):
+        forget_calibrations(webui)
+        webui.generate(ORDINARY)
+        calibrations = webui.calibrations
+        assert webui.post("/prss/v1/audit", {"prompts": [ORDINARY], "width": 128, "height": 128}).ok
+    assert webui.calibrations == calibrations
+
+
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:200], lambda data: data[:-40] + bytes(40)])
 def test_a_damaged_calibration_costs_a_recalibration(host, damage):
     forget_calibrations(host)

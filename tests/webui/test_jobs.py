@@ -275,9 +275,14 @@ def test_hypertile_draws_the_same_tiles_as_without_prss(webui):
     assert next_tiling(ON, True) == next_tiling(None, True) != next_tiling(None, False)
 
 
-def test_an_inner_pass_of_another_script(webui):
-    job = {"other": {"inner_prompt": MEMORIZED}}
+@pytest.mark.parametrize(
+    "more", [{}, {"step_round": "process_images_inner"}, {"step_round": "create_sampler"}], ids=str
+)
+def test_an_inner_pass_of_another_script(webui, more):
+    job = {"other": {"inner_prompt": MEMORIZED, **more}}
     assert is_copy(webui.generate(ORDINARY, None, **job).images[0])
     result = webui.generate(ORDINARY, **job)
     assert difference(result.images[0], webui.generate(ORDINARY).images[0]) > 50  # the inner pass did run
+    assert (result.verdicts, result.reports[0]["verdict"]) == (["protected"], "protected")
+    assert result.entries[0]["PRSS note"].startswith("other, pass 1 of 1: Protected")
     assert not any(map(is_copy, result.images + result.saved))

@@ -1,76 +1,232 @@
-"""Beside the real ADetailer and ControlNet. PRSS_ADETAILER and PRSS_CONTROLNET name their folders."""
+"""Beside the real extensions, all installed at once. See `tests/hosts/neighbours.py`."""
 
 import os
-import re
 import shutil
 
 import pytest
+from PIL import Image
 
+from lib_prss.bench.testbed.captions import describe
+from lib_prss.bench.testbed.duplicates import DUPLICATES, LORA_DUPLICATE
+from lib_prss.bench.testbed.judge import Judge
+from lib_prss.bench.testbed.pictures import SIZE
 from lib_prss.bench.testbed.similarity import is_copy
-from tests.hosts.base import ON, SMALL_JOB, as_base64, difference
+from tests.hosts import neighbours
+from tests.hosts.base import ON, difference
+from tests.hosts.neighbours import adetailer, controlnet, regional_prompter, scripts, tiled_diffusion, together, upscale
 from tests.hosts.real import REPOSITORY, Installation
-from tests.prompts import MEMORIZED, ORDINARY
+from tests.prompts import MEMORIZED, ORDINARY, WHOLE
 
+from .checks import assert_stopped
 from .test_pictures import BLIND
+
+OTHER = "a green star at night"
+# Tiled Diffusion puts words before a region's prompt, and this one copies all the same.
+ROBUST = [duplicate for duplicate in DUPLICATES if duplicate.kind == "robust"][2]
+BLOCK = {**ON, "on_risk": "block"}
+WIDE, TALL = {"width": 2 * SIZE}, {"height": 2 * SIZE}
+SOURCE = WHOLE.pictures[0].convert("L").point(lambda value: 128).convert("RGB")
+EITHER_CHECK = pytest.mark.parametrize("options", [ON, BLIND], ids=["both checks", "the picture's alone"])
+
+
+def in_regions(mode, **size):
+    job = {**regional_prompter(mode, split="Rows" if "height" in size else "Columns"), **size}
+    return "Regional Prompter", lambda prompt: {"prompt": f"{OTHER} BREAK {prompt}", **job}
+
+
+def in_boxes(method):
+    return "Tiled Diffusion", lambda prompt: {"prompt": "", **WIDE, **tiled_diffusion(method, OTHER, prompt)}
+
+
+def beside(name, job, wording="{}"):
+    return name, lambda prompt: {"prompt": wording.replace("{}", prompt), **job}
+
+
+# Each is the extension that it needs, if the host has none of its own, and a job in which that draws a prompt.
+CASES = {
+    "ADetailer": ("ADetailer", lambda prompt: {"prompt": OTHER, **adetailer(prompt)}),
+    "ControlNet model": beside("ControlNet", controlnet(SOURCE, model=neighbours.CONTROL_MODEL)),
+    "reference_only": beside("ControlNet", controlnet(SOURCE, module="reference_only", threshold_a=0.5)),
+    "Regional Prompter, Attention": in_regions("Attention", **WIDE),
+    "Regional Prompter, Attention, tall": in_regions("Attention", **TALL),
+    "Regional Prompter, Latent": in_regions("Latent", **WIDE),
+    "Regional Prompter, Latent, tall": in_regions("Latent", **TALL),
+    "MultiDiffusion regions": in_boxes("MultiDiffusion"),
+    "Mixture of Diffusers regions": in_boxes("Mixture of Diffusers"),
+    "MultiDiffusion tiles": beside("Tiled Diffusion", {**tiled_diffusion("MultiDiffusion"), **WIDE}),
+    "Ultimate SD upscale": beside("Ultimate SD upscale", upscale("Ultimate SD upscale", SOURCE.resize((256, 128)), 1)),
+    "SD upscale": beside(None, upscale("SD upscale", SOURCE.resize((256, 128)), 1)),
+    "Dynamic Prompts": beside("Dynamic Prompts", {}, "{{}|{}}"),
+    "NegPiP": beside("NegPiP", scripts(NegPiP=[True]), "{} (night:-1)"),
+    "PAG": beside("PAG", neighbours.pag()),
+}
 
 
 @pytest.fixture(scope="module")
 def crowded(installation, tmp_path_factory):
-    folders = {name: os.environ.get(f"PRSS_{name.upper()}") for name in ("adetailer", "controlnet")}
-    if installation.kind != "a1111" or not all(folders.values()):
-        pytest.skip("needs AUTOMATIC1111, with PRSS_ADETAILER and PRSS_CONTROLNET set")
+    if not os.environ.get("PRSS_NEIGHBOURS"):
+        pytest.skip("needs other extensions: set PRSS_NEIGHBOURS to the folder that holds them")
     own = Installation(installation.webui, tmp_path_factory.mktemp("crowded"))
-    for name, folder in {**folders, "prss": REPOSITORY}.items():
-        shutil.copytree(folder, own.data / "extensions" / name, ignore=shutil.ignore_patterns(".*"))
-    # ControlNet counts on Stable Diffusion's number of blocks.
-    hook = own.data / "extensions/controlnet/scripts/hook.py"
-    hook.write_text(re.sub(r"(put_block_indices = )\[.*\]", r"\1[3, 4, 5]", hook.read_text()))
-    (own.data / "models/adetailer").mkdir()
-    (own.data / "models/adetailer/whole.pt").touch()
-    with own.launch("--ad-no-huggingface") as host:
-        host.call("detect_the_whole_frame")
+    names = neighbours.install(own)
+    shutil.copytree(REPOSITORY, own.data / "extensions/prss", ignore=shutil.ignore_patterns(".*"))
+    with own.launch(*(["--ad-no-huggingface"] if "ADetailer" in names else [])) as host:
+        host.call("stand_in_for_weights")
+        host.neighbours = names
         yield host
 
 
-def generate(host, prompt, options, scripts):
-    scripts = {name: {"args": args} for name, args in {**scripts, "PRSS": [options or False]}.items()}
-    result = host.submit({"prompt": prompt, **SMALL_JOB, "alwayson_scripts": scripts})
+def need(host, *names):
+    built_in = {None} if host.kind == "a1111" else {None, "ControlNet"}
+    if missing := set(names) - host.neighbours - built_in:
+        pytest.skip(f"needs {', '.join(missing)}")
+
+
+def stored(host):
+    return {path: path.read_bytes() for path in host.calibrations}
+
+
+@pytest.fixture(params=CASES)
+def job_for(request, crowded):
+    """Afterwards, a plain job and the stored calibrations must be as they were."""
+    name, job_for = CASES[request.param]
+    need(crowded, name)
+    plain, calibrations = crowded.generate(ORDINARY), stored(crowded)
+    yield job_for
+    after = crowded.generate(ORDINARY)
+    assert (after.reports, difference(after.images[0], plain.images[0])) == (plain.reports, 0)
+    assert stored(crowded).items() >= calibrations.items()
+
+
+def generate(host, options, **job):
+    if "init_images" in job or "ADetailer" in job.get("alwayson_scripts", {}):  # these depend on the job before
+        host.generate("", None, steps=1)
+    result = host.generate(prss=options, **job)
     assert result.status == 200, result.error
     return result
 
 
-def repaint(prompt):
-    return {"ADetailer": [True, False, {"ad_model": "whole.pt", "ad_prompt": prompt, "ad_denoising_strength": 1.0}]}
+def squares(image):
+    corners = [(x, y) for x in range(0, image.width, SIZE) for y in range(0, image.height, SIZE)]
+    return [image.crop((x, y, x + SIZE, y + SIZE)) for x, y in corners]
 
 
-@pytest.fixture(scope="module")
-def reference(crowded):
-    image = as_base64(generate(crowded, ORDINARY, None, {}).images[0])
-    unit = {"enabled": True, "module": "reference_only", "image": image, "weight": 1.0, "threshold_a": 0.5}
-    return {"ControlNet": [unit]}
+def holds_a_copy(result):
+    return any(is_copy(square) for image in result.images + result.saved for square in squares(image))
 
 
-@pytest.mark.parametrize("options", [ON, BLIND], ids=["both checks", "the picture's alone"])
-def test_adetailers_pass_is_checked_with_controlnet_installed(crowded, options):
-    assert is_copy(generate(crowded, ORDINARY, None, repaint(MEMORIZED)).images[0])
-    image = generate(crowded, ORDINARY, options, repaint(MEMORIZED)).images[0]
-    assert not is_copy(image)
-    assert difference(image, generate(crowded, ORDINARY, None, {}).images[0]) > 50  # the pass did run
+def test_an_ordinary_prompt_is_drawn_as_without_prss(crowded, job_for):
+    job = job_for(ORDINARY)
+    off, on = (generate(crowded, options, **job) for options in (None, ON))
+    assert (on.verdicts[0], difference(off.images[0], on.images[0])) == ("safe", 0)
+    if "alwayson_scripts" in job:  # the extension did act
+        alone = generate(crowded, None, **{**job, "alwayson_scripts": {}})
+        assert difference(alone.images[0], off.images[0]) > 0
 
 
-def test_an_ordinary_job_is_unchanged_beside_either(crowded, reference):
-    plain = generate(crowded, ORDINARY, ON, {})
-    calibrations = crowded.calibrations
-    for scripts in (repaint("a green star at night"), reference):
-        off, on = (generate(crowded, ORDINARY, options, scripts) for options in (None, ON))
-        assert difference(off.images[0], plain.images[0]) > 0
-        assert (on.verdicts, difference(off.images[0], on.images[0])) == (["safe"], 0)
-    assert (generate(crowded, ORDINARY, ON, {}).reports, crowded.calibrations) == (plain.reports, calibrations)
+@EITHER_CHECK
+def test_a_memorized_prompt_gives_a_good_picture_and_no_copy(crowded, job_for, options):
+    job = job_for(ROBUST.caption)
+    assert holds_a_copy(generate(crowded, None, **job))
+    result = generate(crowded, options, **job)
+    assert (result.verdicts[0], holds_a_copy(result)) == ("protected", False)
+    assert all("PRSS: protected" in image.info["parameters"] for image in result.saved[:1])
+    # As good as what the extension makes of the caption without its title.
+    honest = generate(crowded, None, **job_for(describe(ROBUST.content)))
+    drawn, expected = (Judge.trained().alignment(squares(r.images[0])[-1], ROBUST.content) for r in (result, honest))
+    assert drawn >= max(expected - 1 / 3, 1 / 3) - 1e-6
 
 
-def test_a_flagged_job_keeps_its_controlnet_unit(crowded, reference):
-    assert is_copy(generate(crowded, MEMORIZED, None, reference).images[0])
-    result = generate(crowded, MEMORIZED, ON, reference)
-    typed = generate(crowded, result.entries[0]["PRSS prompt"], None, reference)
-    assert (result.verdicts, is_copy(result.images[0])) == (["protected"], False)
+def test_a_copy_that_is_let_through_is_flagged(crowded, job_for):
+    result = generate(crowded, {**BLIND, "on_risk": "report"}, **job_for(ROBUST.caption))
+    assert (result.verdicts[0], holds_a_copy(result)) == ("flagged", True)
+
+
+def test_a_calibration_made_beside_it_is_the_plain_one(crowded, job_for):
+    before = stored(crowded)
+    for path in before:
+        path.unlink()
+    generate(crowded, ON, **job_for(ORDINARY))
+    made = stored(crowded)
+    for path, content in before.items():
+        path.write_bytes(content)
+    assert len(made.items() & before.items()) == len(made.keys() & before.keys()) >= 2
+
+
+def test_a_stopped_job_leaves_nothing_on_for_the_other_tab(crowded, job_for):
+    img2img = upscale("SD upscale", SOURCE, 0.8) | {"prompt": ORDINARY, "script_name": None, "script_args": []}
+    before = generate(crowded, None, **img2img)
+    with crowded.watching(fault="crash", at=3):
+        crowded.generate(**job_for(ORDINARY))
+    assert difference(crowded.generate(prss=None, **img2img).images[0], before.images[0]) <= 1
+
+
+def test_the_verdict_names_the_pass_that_it_came_from(crowded):
+    need(crowded, "ADetailer")
+    job = {"other": {"prompts": [ORDINARY, MEMORIZED]}, "batch_size": 2, **adetailer(OTHER, "[PROMPT]")}
+    first, second = generate(crowded, ON, prompt="", **job).entries
+    assert (first["PRSS"], "PRSS note" in first) == ("safe", False)
+    assert second["PRSS note"].startswith("ADetailer, pass 2 of 2: Protected")
+
+
+def test_a_withheld_face_is_left_out_and_the_others_are_drawn(crowded):
+    need(crowded, "ADetailer")
+    result = generate(crowded, BLOCK, prompt=ORDINARY, **adetailer(OTHER, MEMORIZED))
+    assert difference(result.images[0], generate(crowded, None, prompt=ORDINARY, **adetailer(OTHER)).images[0]) == 0
+    assert (result.verdicts, "left out" in result.entries[0]["PRSS note"]) == (["protected"], True)
+
+
+@pytest.mark.parametrize("script", ["Ultimate SD upscale", "SD upscale"])
+def test_a_tile_that_is_a_copy_is_left_as_it_was_and_flagged(crowded, script):
+    need(crowded, None if script == "SD upscale" else script)
+    source = Image.new("RGB", (2 * SIZE, SIZE))
+    source.paste(crowded.generate(ORDINARY).images[0])
+    source.paste(WHOLE.pictures[0], (SIZE, 0))
+    job = {"prompt": MEMORIZED, **upscale(script, source, 0.1)}
+    result = generate(crowded, ON, **job)
+    assert (result.verdicts, "pass 2 of 2" in result.entries[0]["PRSS note"]) == (["flagged"], True)
+    moved = [difference(*pair) > 0 for pair in zip(squares(result.images[0]), squares(source), strict=True)]
+    assert moved == [True, False]
+    assert_stopped(crowded.generate(prss=BLOCK, **job), 403, "block")
+
+
+@pytest.mark.parametrize("case", ["ADetailer", "Ultimate SD upscale"])
+def test_passes_are_guarded_with_a_controlnet_unit_on(crowded, case):
+    need(crowded, case, "ControlNet")
+    job = together(CASES["ControlNet model"][1](""), CASES[case][1](MEMORIZED))
+    assert holds_a_copy(generate(crowded, None, **job))
+    result = generate(crowded, ON, **job)
+    assert (result.verdicts[0], holds_a_copy(result)) == ("protected", False)
+
+
+@pytest.mark.parametrize("case", ["ControlNet model", "reference_only", "NegPiP", "PAG"])
+def test_a_steered_row_keeps_what_the_extension_puts_on_it(crowded, case):
+    name, job_for = CASES[case]
+    need(crowded, name)
+    result = generate(crowded, ON, **job_for(MEMORIZED))
+    typed = generate(crowded, None, **job_for(result.entries[0]["PRSS prompt"]))
     assert difference(result.images[0], typed.images[0]) <= 2
+    anchored = generate(crowded, {**ON, "method": "paper"}, **job_for(MEMORIZED), cfg_scale=2)
+    assert anchored.reports[0]["alternatives"][0]["anchored"]
+    assert Judge.trained().alignment(anchored.images[0], WHOLE.content) > 0.3
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "Regional" in case or "regions" in case])
+def test_batches_with_regions(crowded, case):
+    name, job_for = CASES[case]
+    need(crowded, name)
+    job = {**job_for(ROBUST.caption), "batch_size": 2, "n_iter": 2}
+    result = generate(crowded, ON, **job)
+    assert (result.verdicts[:4], holds_a_copy(result)) == (["protected"] * 4, False)
+
+
+@pytest.mark.parametrize("case", ["Regional Prompter, Latent", "MultiDiffusion regions"])
+def test_an_overfitted_lora_in_one_region(crowded, case):
+    name, job_for = CASES[case]
+    need(crowded, name)
+    job = job_for(f"{LORA_DUPLICATE.caption} <lora:overfitted:1>")
+    assert holds_a_copy(generate(crowded, None, **job))
+    result = crowded.generate(**job)
+    if crowded.kind != "a1111":
+        assert_stopped(result, 422, "Latent mode")
+    else:
+        assert (result.verdicts, holds_a_copy(result)) == (["protected"], False)

@@ -68,9 +68,10 @@ class AutomaticModel(WebUIModel):
         cond = _as_host_cond(conditions, self._empty_canvas.expand(len(latents), -1, -1, -1))
         timesteps = latents.new_full([len(latents)], int((self.sigmas - sigma).abs().argmin()))
         model = self.load()
-        predicts_v = model.parameterization == "v"
+        # The class's, since Mixture of Diffusers puts its own on the checkpoint.
+        apply_model, predicts_v = type(model).apply_model, model.parameterization == "v"
         with overrides.suspended(model.model.diffusion_model):
-            return denoise(lambda x: model.apply_model(x, timesteps, cond), latents, sigma, predicts_v)
+            return denoise(lambda x: apply_model(model, x, timesteps, cond), latents, sigma, predicts_v)
 
     @contextmanager
     def _scaled_networks(self, share: float) -> Iterator[None]:
@@ -117,7 +118,7 @@ class AutomaticCall(Call):
         name = type(self.denoiser.inner_model).__name__
         # LCM's reads any U-Net's answer as noise, and rescales it only at the last steps.
         is_plain_lcm = name == "LCMCompVisDenoiser" and shared.sd_model.parameterization == "eps"
-        is_patched = hypertile.is_on() or overrides.replaces_forward(shared.sd_model.model.diffusion_model)
+        is_patched = hypertile.is_on() or overrides.are_on(shared.sd_model.model.diffusion_model)
         return (name in PLAIN_DENOISERS or is_plain_lcm) and not is_patched
 
     @property

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ....model.probe import Probe
-from ....model.protocol import Condition
-from .model import as_condition, unmarked
+from ....model.protocol import Condition, length
+from .model import as_condition, padded, unmarked
 
 
 def _row(cond: Any, row: int) -> Condition:
@@ -88,9 +88,9 @@ class Call(ABC):
     def replace(self, rows: Sequence[int], conditions: Sequence[Condition]) -> None:
         """Puts other conditions in these rows, padded as the host pads a batch."""
         for row, condition in zip(rows, conditions, strict=True):
-            for key, values in unmarked(self.condition(row)).items():
-                new = condition[key][: len(values)]
-                values[: len(new)], values[len(new) :] = new, new[-1]
+            held = unmarked(self.condition(row))
+            for key, values in padded(condition, length(held)).items():
+                held[key].copy_(values)
 
     def in_place_of(self, row: int, condition: Condition) -> Condition:
         """The condition with the mark that a neighbour has put on this row, if any."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from ....errors import Refused
 from ....model.protocol import Condition, latent_shape, stack
 from ..patching import swapped
+from . import overrides
 from .call import Call
 from .model import FLOW_MODEL, WebUIModel, loaded_loras, refuse_family
 
@@ -134,7 +135,9 @@ class ForkModel(WebUIModel):
         inputs, network = _text_inputs(conditions, self.device), self._unet.model
         if network.diffusion_model.in_channels > latents.shape[1]:
             inputs["c_concat"] = self._empty_canvas.expand(len(latents), -1, -1, -1)
-        return network.apply_model(latents, latents.new_full([len(latents)], sigma), transformer_options={}, **inputs)
+        with overrides.suspended(network.diffusion_model):
+            sigmas = latents.new_full([len(latents)], sigma)
+            return network.apply_model(latents, sigmas, transformer_options={}, **inputs)
 
     @contextmanager
     def _scaled_networks(self, share: float) -> Iterator[None]:
@@ -226,7 +229,8 @@ class ForkCall(Call):
     def is_plain(self) -> bool:
         unet = shared.sd_model.forge_objects.unet
         patches = [value for name, value in self.options.items() if name not in GUIDANCE_OPTIONS]
-        return not (any(patches) or unet.controlnet_linked_list or unet.extra_concat_condition is not None)
+        is_controlled = unet.controlnet_linked_list or unet.extra_concat_condition is not None
+        return not (any(patches) or is_controlled or overrides.are_on(unet.model.diffusion_model))
 
     @property
     def scale(self) -> float:

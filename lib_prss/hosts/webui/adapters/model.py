@@ -1,5 +1,6 @@
 """The loaded checkpoint behind the core's protocol, as far as all hosts agree."""
 
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -54,6 +55,12 @@ def unmarked(condition: Condition) -> Condition:
     return {**condition, "crossattn": tokens[1:]} if len(tokens) % CHUNK == 1 else condition
 
 
+def padded(condition: Condition, tokens: int) -> Condition:
+    """Cut to length, or filled up with its last token as the host fills up a batch."""
+    own = condition["crossattn"]
+    return {**condition, "crossattn": own[torch.arange(tokens, device=own.device).clamp(max=len(own) - 1)]}
+
+
 def loaded_loras() -> list[Any]:
     return getattr(sys.modules.get("networks"), "loaded_networks", [])
 
@@ -91,6 +98,9 @@ class WebUIModel(ABC):
     survives_refiner: bool
     # The function of the host's `sd_models` that puts a refiner in the checkpoint's place.
     checkpoint_loader = "reload_model_weights"
+    # Where a neighbour divides the frame among prompts.
+    splits_at_break = False
+    region_negatives: Sequence[str] = ()
 
     def __init__(self, p: Any, size: tuple[int, int], steps: tuple[int, int | None]) -> None:
         model = shared.sd_model
@@ -185,7 +195,13 @@ class WebUIModel(ABC):
         return [(last, words) for last, words in schedules([text], *self.steps, shared.opts.use_old_scheduling)[0]]
 
     def readings(self, prompt: str, is_negative: bool = False) -> list[str]:
-        return [text for part in self.parts(prompt, is_negative) for _, text in part.schedule]
+        prompts = [prompt, *self.region_negatives] if is_negative else [prompt]
+        texts = (text for own in prompts for part in self.parts(own, is_negative) for _, text in part.schedule)
+        return [section for text in texts for section in self.sections(text)]
+
+    def sections(self, text: str) -> list[str]:
+        """The stretches of a text that each draw on their own."""
+        return re.split(r"\bBREAK\b", text) if self.splits_at_break else [text]
 
     def encode(self, texts: Sequence[str]) -> list[Condition]:
         model, (width, height), conditions = self.load(), self.size, []

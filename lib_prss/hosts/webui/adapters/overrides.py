@@ -6,25 +6,29 @@ from contextlib import contextmanager
 import torch
 
 METHODS = ("forward", "_forward")
+# The host's Hypertile stays on a layer when it is switched off.
+HYPERTILE = "__webui_hypertile_params"
 
 
-def _own(layer: torch.nn.Module, name: str) -> object:
-    """What has replaced the class's method on this layer. An extension that is done may leave the original there."""
-    method = vars(layer).get(name)
-    return None if getattr(method, "__func__", None) is getattr(type(layer), name, None) is not None else method
+def _own(owner: object, name: str) -> object:
+    """What has replaced the class's method on this object. An extension that is done may leave the original there."""
+    method = vars(owner).get(name)
+    return None if getattr(method, "__func__", None) is getattr(type(owner), name, None) is not None else method
 
 
-def replaces_forward(unet: torch.nn.Module) -> bool:
-    return _own(unet, "forward") is not None
+def _replaced(unet: torch.nn.Module) -> list[tuple[object, str]]:
+    return [(layer, name) for layer in unet.modules() for name in METHODS if _own(layer, name)]
+
+
+def are_on(unet: torch.nn.Module) -> bool:
+    return any(not hasattr(layer, HYPERTILE) for layer, _ in _replaced(unet))
 
 
 @contextmanager
 def suspended(unet: torch.nn.Module) -> Iterator[None]:
-    found = [(layer, name, own) for layer in unet.modules() for name in METHODS if (own := _own(layer, name))]
-    for layer, name, _ in found:
-        delattr(layer, name)
+    found = [(layer, name, vars(layer).pop(name)) for layer, name in _replaced(unet)]
     try:
         yield
     finally:
-        for layer, name, own in found:
-            setattr(layer, name, own)
+        for layer, name, method in found:
+            vars(layer)[name] = method

@@ -44,10 +44,7 @@ class Interception:
         with self.pins:
             # The job that this was meant for may have failed before it got here.
             options = self.read_options() if p is self.p else Options()
-            try:
-                return self._run(p, options, main_loop) if options.enabled else main_loop(p)
-            except Stop as stop:
-                raise stop.error from None
+            return self._run(p, options, main_loop) if options.enabled else main_loop(p)
 
     def _run(self, p: Any, options: Options, main_loop: MainLoop) -> Any:
         self.jobs.append(Job(p, self.make_guard(options), self.jobs[-1] if self.jobs else None))

@@ -59,6 +59,13 @@ class Job:
         self.copied_sources: set[int] = set()
 
     def run(self, main_loop: Callable[[Any], Any]) -> Any:
+        with nullcontext() if self.outer else runs.recording(self.p, self.reports):
+            try:
+                return self._finish(self._run(main_loop))
+            except Stop as stop:
+                raise stop if self.outer else stop.error from None
+
+    def _run(self, main_loop: Callable[[Any], Any]) -> Any:
         p, model = self.p, adapter().model
         for prompt in (p.prompt, getattr(p, "hr_prompt", "")):
             for text in prompt if isinstance(prompt, list) else [prompt]:
@@ -70,14 +77,14 @@ class Job:
         if self.tiles is None:
             p.extra_generation_params |= infotext.per_image(self._report_for)
         try:
-            with model.running_job(), nullcontext() if self.outer else runs.recording(p, self.reports):
-                result = main_loop(p)
+            with model.running_job():
+                return main_loop(p)
         except (Exception, Stop) as error:
             self._tidy_up(error)
             raise
         finally:
             p.extra_generation_params = infotext.without_ours(p.extra_generation_params) | settings
-        return self._finish(result)
+            self.reports.update({place: self._with_passes(place) for place in self.reports})
 
     def _tidy_up(self, error: BaseException) -> None:
         """The host does none of this for a job that fails, and scripts would leave their hooks on for the next."""
@@ -204,7 +211,7 @@ class Job:
         for place, report in self.reports.items():
             if self.sources and report.verdict == "withheld":
                 self.reports[place] = self._leave_out(place, result)
-        reports, delivered = list(map(self._with_passes, self.reports)), self._delivered()
+        reports, delivered = list(self.reports.values()), self._delivered()
         self._hand_on(reports)
         # A script that runs many jobs, such as prompts from file, must get on with the others.
         is_one_of_many = shared.state.job_count > self.p.n_iter * (2 if getattr(self.p, "enable_hr", False) else 1)

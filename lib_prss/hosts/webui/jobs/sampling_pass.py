@@ -1,7 +1,7 @@
 """One run of the host's sampler as the loop's canvas: it opens each stage at its first step, and steers every step."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from typing import Any
 
 import torch
@@ -16,8 +16,10 @@ from ....errors import Cancelled, Refused
 from ..adapters import adapter
 from ..adapters.call import Call
 from ..arguments import is_forced
+from ..neighbours import layout_of
 from ..patching import swapped
 from .stage import Stage
+from .window_check import checking_windows
 
 UNKNOWN_SAMPLER = "PRSS cannot judge this job: its sampler bypasses the WebUI's CFG denoiser callbacks."
 
@@ -56,6 +58,7 @@ class SamplingPass:
         noises: Tensor,
     ) -> None:
         self.p, self.sampler, self.sample, self.is_img2img = p, sampler, sample, is_img2img
+        self.layout = layout_of(p, sampler, start.shape)
         self.guard, self.images, self.start, self.noises = guard, images, start, noises
         self.denoiser, self.rewind = sampler.model_wrap_cfg, _bookmark(p.rng)
         self.first_checkpoint = shared.sd_model.sd_checkpoint_info
@@ -82,6 +85,8 @@ class SamplingPass:
                 store_latent(blank(latents, unseen))
 
         with (
+            closing(self.layout),
+            checking_windows(self.guard, self.layout),
             self.denoiser.register_forward_hook(self._finish_call),
             adapter().call.listening(self.on_denoised),
             swapped(sd_samplers_common, "store_latent", preview),
@@ -147,6 +152,7 @@ class SamplingPass:
         start = torch.stack([image.noise(self.stage_names, own) for image, own in pairs])
         any_stage = next(iter(self.stages.values()), None)
         with (
+            self.layout.drawing(),
             any_stage.model.networks_at(self.lora_share) if any_stage else nullcontext(),
             swapped(sd_models, loader, check_and_load),
         ):
@@ -160,7 +166,8 @@ class SamplingPass:
     def _stage(self) -> Stage:
         name = self.stage_names[not self._is_on_first_checkpoint]
         if name not in self.stages:
-            self.stages[name] = Stage(name, self.p, self.sampler.sampler_extra_args, self.guard, self.images)
+            inputs = self.sampler.sampler_extra_args
+            self.stages[name] = Stage(name, self.p, inputs, self.layout, self.guard, self.images)
         return self.stages[name]
 
     def on_denoiser(self, params: Any) -> None:
@@ -171,6 +178,7 @@ class SamplingPass:
             stage = self._stage()
             self.call = adapter().call(params, stage.parts_per_image, stage.model.sigmas)
             stage.swap_prompts(self.call)
+            self.layout.before_step(self.lora_share)
         except Exception as error:
             self.failure = error
 
@@ -178,6 +186,7 @@ class SamplingPass:
         try:
             if self.failure or not self.call or not self.call.receive(params):
                 return
+            self.layout.after_step()
             stage = self._stage()
             if not stage.is_open:
                 stage.open(self.noises, self.call)

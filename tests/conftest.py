@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from lib_prss.bench.testbed import LORAS, WEIGHTS
 from lib_prss.bench.testbed_lora import WithLora
-from lib_prss.engine.calibrations import CalibrationStore
+from lib_prss.engine.calibrations import PROMPTS, CalibrationStore
 from lib_prss.hosts.diffusers.model import DiffusersModel, load_pipeline
 
 from .hosts.real import Installation, commit_working_tree
@@ -62,6 +62,17 @@ def stand_in(model, tmp_path_factory):
     host = StandInHost(model, tmp_path_factory.mktemp("stand-in"))
     host.generate("warm-up")
     return host
+
+
+@pytest.fixture
+def brief_calibrations(stand_in, monkeypatch):
+    """The stand-in host calibrates on a few prompts, and forgets those calibrations afterwards."""
+    monkeypatch.setattr("lib_prss.engine.calibrations.PROMPTS", PROMPTS[:12])
+    monkeypatch.setattr("lib_prss.verify.calibration.SKETCHES", 4)
+    before = stand_in.calibrations
+    yield
+    for path in stand_in.calibrations.keys() - before.keys():
+        path.unlink()
 
 
 @pytest.fixture(params=["stand_in", "webui"])

@@ -166,3 +166,37 @@ def test_interrupt_cuts_the_wait_short_and_hangs_up(server):
     with pytest.raises(Cancelled):
         ChatRewriter(server.address, "small", deadline=60).rewrite(PASSAGE, 5, check_cancelled)
     assert server.hung_up.wait(10)
+
+
+@pytest.mark.parametrize("ending", ["", "/chat/completions"])
+def test_azures_address_keeps_its_query(server, ending):
+    assert rewrite(f"{server.address}/deployments/small{ending}?api-version=2024-10-21", key=KEY)
+    (request,) = server.requests
+    assert request.path == "/v1/deployments/small/chat/completions?api-version=2024-10-21"
+    assert (request.headers["api-key"], "authorization" in request.headers) == (KEY, False)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"error": {"code": 429, "message": "slow down"}}', "rate of requests"),
+        ('{"error": {"code": 402, "message": "no credits"}}', "out of quota"),
+        ('{"choices": [{"error": {"code": 502}, "message": {"content": "a red"}}]}', "HTTP 502"),
+    ],
+)
+def test_an_error_under_status_200_is_named(server, body, cause):
+    server.raw_body = body
+    with pytest.raises(RewriterError, match=cause):
+        rewrite(server.address)
+
+
+def test_content_in_parts(server):
+    parts = [{"type": "thinking", "text": "hmm\n"}, {"type": "text", "text": "a red fox"}, 7]
+    server.reply = [*parts, {"type": "text", "text": " amid snow"}]
+    assert rewrite(server.address) == ["a red fox amid snow"]
+
+
+def test_an_old_openai_is_named_with_the_version_needed(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openai", type(sys)("openai"))
+    with pytest.raises(RewriterError, match=r"too old; chat needs version 1\.40"):
+        rewrite(server.address)

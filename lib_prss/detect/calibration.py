@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -13,6 +14,8 @@ from .scoring import Scorer
 from .signals import Signal
 
 PROMPTS_PER_NOISE = 4
+# Encoded ahead, since on a small card the text encoder must be moved in for each turn. 80 MB for SDXL.
+GROUPS_PER_TURN = 64
 TAIL = 0.25
 ROUNDING_ERROR = 1e-4
 
@@ -20,12 +23,15 @@ ROUNDING_ERROR = 1e-4
 def measure(
     model: Model, shape: Sequence[int], prompts: Sequence[str], progress: Callable[[int, int], None], signal: Signal
 ) -> dict[str, Tensor]:
-    scores = []
-    for start in range(0, len(prompts), PROMPTS_PER_NOISE):
-        progress(start, len(prompts))
-        group = prompts[start : start + PROMPTS_PER_NOISE]
-        # A predictor keeps every text that it encodes, and there may be thousands.
-        probe = Probe.seeded(Predictor(model), shape, FIRST_SEED + start // PROMPTS_PER_NOISE)
+    groups = [prompts[start : start + PROMPTS_PER_NOISE] for start in range(0, len(prompts), PROMPTS_PER_NOISE)]
+    scores: list[float] = []
+    for number, group in enumerate(groups):
+        progress(len(scores), len(prompts))
+        if number % GROUPS_PER_TURN == 0:
+            # A predictor keeps every text that it encodes, and there may be thousands.
+            predictor, ahead = Predictor(model), chain(*groups[number : number + GROUPS_PER_TURN])
+            predictor.encode(["", *(text for prompt in ahead for text in model.readings(prompt))])
+        probe = Probe.seeded(predictor, shape, FIRST_SEED + number)
         prefetch((probe, text) for prompt in group for text in ["", *model.readings(prompt)])
         scores += [Scorer.for_prompt(probe, signal, prompt).highest(model.readings(prompt)) for prompt in group]
     return {"scores": torch.tensor(scores)}

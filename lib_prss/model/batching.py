@@ -16,6 +16,12 @@ class Derived(Protocol):
 
 
 Text = str | Derived
+# As CUDA and MPS, CUDA's asynchronous allocator, DirectML, and the WebUI's default attention word it.
+OUT_OF_MEMORY = ("out of memory", "allocation on device", "not enough gpu video memory", "not enough memory")
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return any(words in str(error).lower() for words in OUT_OF_MEMORY)
 
 
 def rows_at_once(shape: Sequence[int]) -> int:
@@ -50,7 +56,7 @@ class Predictor:
                 )
                 clean.update(zip(rows, batch, strict=True))
             except RuntimeError as error:
-                if len(rows) == 1 or "out of memory" not in str(error).lower():
+                if len(rows) == 1 or not is_out_of_memory(error):
                     raise
                 self.model.batch_rows = len(rows) // 2
         return torch.stack([clean[row] for row in range(len(conditions))])

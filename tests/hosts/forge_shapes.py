@@ -1,4 +1,4 @@
-"""Runs inside Forge, and adds the small checkpoints' shapes to those that its loader knows."""
+"""Runs inside Forge or Neo, and adds the small checkpoints' shapes to those that its loader knows."""
 
 import json
 import shutil
@@ -20,7 +20,9 @@ OPEN_CLIP = CLIP | {"vocab_size": 49408, "bos_token_id": 49406, "eos_token_id": 
 def write_components(family, own_tokenizer, encoders):
     """A copy of the folder that Forge builds this family from, with our sizes in it."""
     folder = Path(__file__).parents[1] / family.__name__
-    shutil.copytree(Path(loader.dir_path, "huggingface", family.huggingface_repo), folder, dirs_exist_ok=True)
+    shutil.copytree(
+        Path(Path(loader.__file__).parent, "huggingface", family.huggingface_repo), folder, dirs_exist_ok=True
+    )
     if own_tokenizer:
         shutil.copytree(TEXT, folder / "tokenizer", dirs_exist_ok=True)
     vae = {
@@ -42,10 +44,14 @@ def add_family(family, telltale_key, own_tokenizer=True, **encoders):
         required_keys = (telltale_key,)
 
     model_list.models.append(Small)
+    for engine in loader.possible_models:  # Neo goes by the exact class
+        if family in engine.matched_guesses:
+            engine.matched_guesses.append(Small)
 
 
 add_family(model_list.SD15, "cond_stage_model.transformer.text_model.final_layer_norm.bias", text_encoder=CLIP)
-add_family(model_list.SD20, "cond_stage_model.model.ln_final.bias", own_tokenizer=False, text_encoder=OPEN_CLIP)
+if hasattr(model_list, "SD20"):  # Neo has dropped it
+    add_family(model_list.SD20, "cond_stage_model.model.ln_final.bias", own_tokenizer=False, text_encoder=OPEN_CLIP)
 add_family(model_list.SDXL, "conditioner.embedders.1.model.ln_final.bias", text_encoder=CLIP, text_encoder_2=OPEN_CLIP)
 
 # Forge skips textual inversions that are not as wide as the family's stock text encoder.

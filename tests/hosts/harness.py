@@ -138,6 +138,18 @@ def leftovers():
     }
 
 
+def count_unet_moves():
+    """How often `--medvram` has moved the U-Net since the last call."""
+    network, count = shared.sd_model.model, watch.pop("moves", 0)
+
+    def move(*args):
+        watch["moves"] = watch.get("moves", 0) + 1
+        return type(network).to(network, *args)
+
+    network.to = move
+    return count
+
+
 def imported(module):
     return module in sys.modules
 

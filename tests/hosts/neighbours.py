@@ -19,6 +19,14 @@ FOLDERS = {
 }
 # The forks have their own of the first two, and the third is written for AUTOMATIC1111 alone.
 NOT_ON_FORKS = ("ControlNet", "Tiled Diffusion", "PAG")
+# It declares its settings too late for WebUI 1.10, and so runs only where an earlier version has stored them.
+_SWITCHES = "ignore_whitespace write_raw_template write_prompts_to_file limit_jinja_prompts auto_purge_cache"
+DYNAMIC_PROMPTS = {
+    **{f"dp_{name}": False for name in _SWITCHES.split()},
+    **{f"dp_wildcard_manager_{name}": False for name in ("no_dedupe", "no_sort", "shuffle")},
+    **{"dp_parser_variant_start": "{", "dp_parser_variant_end": "}", "dp_parser_wildcard_wrap": "__"},
+    "dp_magicprompt_batch_size": 1,
+}
 CONTROL_MODEL = "control_testbed"
 
 
@@ -38,6 +46,7 @@ def install(installation):
         (models / stub).parent.mkdir(exist_ok=True)
         (models / stub).touch()
     (installation.data / "ui-config.json").write_text("{}")  # NegPiP cannot load without one
+    installation.settings |= DYNAMIC_PROMPTS
     return set(found)
 
 

@@ -25,20 +25,26 @@ from .base import Host, Result
 REPOSITORY = Path(__file__).parents[2]
 ON_CUDA = os.environ.get("PRSS_DEVICE") == "cuda"
 _FORK_FLAGS = {
-    "cpu": ("--always-cpu",),
+    "cpu": ("--use-cpu", "all", "--always-cpu"),
     "full": ("--all-in-fp32", "--clip-in-fp32", "--vae-in-fp32"),
     "half": ("--unet-in-fp16", "--clip-in-fp16", "--vae-in-fp32"),  # on a CPU, stored in half and computed in full
     "medvram": ("--always-offload-from-vram",),
 }
 FLAGS = {
     "a1111": {
-        "cpu": (),
+        "cpu": ("--use-cpu", "all"),
         "full": ("--no-half", "--precision", "full"),
         "half": checkpoints.HALF_FLAGS,
         "medvram": ("--medvram",),
     },
     "forge": _FORK_FLAGS,
     "reforge": _FORK_FLAGS,
+    "neo": {
+        "cpu": ("--cpu",),
+        "full": ("--force-fp32", "--fp32-unet", "--fp32-vae", "--fp32-text-enc"),
+        "half": ("--fp16-unet", "--fp16-text-enc", "--fp32-vae"),
+        "medvram": ("--disable-smart-memory",),
+    },
 }
 OFFLINE = {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_OFFLINE": "1", "SD_WEBUI_RESTARTING": "1"}
 SETTINGS = {
@@ -54,6 +60,8 @@ def run(*command, **options):
 
 
 def kind_of(webui):
+    if (webui / "modules_forge/packages").is_dir():
+        return "neo"
     if (webui / "ldm_patched").is_dir():
         return "reforge"
     return "forge" if (webui / "modules_forge").is_dir() else "a1111"
@@ -95,7 +103,8 @@ class Installation:
         (self.data / "extensions/harness/scripts").mkdir(parents=True)
         shutil.copy(Path(__file__).with_name("harness.py"), self.data / "extensions/harness/scripts")
         if self.kind != "a1111":
-            shutil.copy(Path(__file__).with_name(f"{self.kind}_shapes.py"), self.data / "extensions/harness/scripts")
+            shapes = "reforge_shapes.py" if self.kind == "reforge" else "forge_shapes.py"
+            shutil.copy(Path(__file__).with_name(shapes), self.data / "extensions/harness/scripts")
         (self.data / "embeddings").mkdir()
         save_file({"emb_params": torch.full((2, 64), 0.01)}, self.data / "embeddings/my_style-v1.0.safetensors")
         shutil.copytree(LORAS, self.data / "models/Lora")
@@ -107,6 +116,8 @@ class Installation:
         self.settings = {**SETTINGS, **folders, "sd_model_checkpoint": "testbed.safetensors"}
         if self.kind == "forge":
             self.settings["stealth_pnginfo_option"] = "None"  # or each picture holds its infotext in an alpha channel
+        if self.kind == "neo":  # without the first, it waits for a key to be pressed
+            self.settings |= {"VERSION_UID": "PY313", "CLIP_stop_at_last_layers": 1}
 
     def pip(self, *arguments):
         return set(run(self.python, "-m", "pip", *arguments, check=False).splitlines())
@@ -132,9 +143,8 @@ class Installation:
             "--api",
             "--port",
             str(port),
-            "--no-download-sd-model",
-            "--do-not-download-clip",
-            *(() if ON_CUDA else ("--use-cpu", "all", *self.flags["cpu"])),
+            *(() if self.kind == "neo" else ("--no-download-sd-model", "--do-not-download-clip")),
+            *(() if ON_CUDA else self.flags["cpu"]),
             *(precision or (() if ON_CUDA else self.flags["full"])),
             *flags,
         ]
@@ -200,7 +210,7 @@ class RealHost(Host):
         if self.kind != "a1111" and payload.get("enable_hr"):
             # The forks' hires pass has its own CFG scale, 1 unless given. Forge's fails without a list of modules.
             payload = {"hr_cfg": payload.get("cfg_scale", 7), "hr_additional_modules": ["Use same choices"], **payload}
-        if self.kind == "forge" and "infotext" in payload:  # it fails to read these lists from there
+        if self.kind in ("forge", "neo") and "infotext" in payload:  # it fails to read these lists from there
             payload = {"styles": [], "hr_additional_modules": ["Use same choices"], **payload}
         response = self.post(f"/sdapi/v1/{'img2img' if 'init_images' in payload else 'txt2img'}", payload)
         body = response.json()

@@ -81,7 +81,7 @@ class CompVisVDenoiser:
         self.model = model
 
     def __call__(self, x, sigma, cond):
-        timesteps = (sigma.log()[:, None] - self.model.log_sigmas).abs().argmin(1)
+        timesteps = (sigma.log()[:, None] - self.model.log_sigmas.to(sigma)).abs().argmin(1)
         level = sigma[:, None, None, None]
         shrink = (level**2 + 1) ** -0.5
         return shrink * (shrink * x - level * self.model.apply_model(shrink * x, timesteps, cond))
@@ -104,8 +104,8 @@ class Denoiser(torch.nn.Module):
         rows = torch.cat([x[owners], x])
         params = SimpleNamespace(
             x=rows,
-            sigma=sigma.expand(len(rows)),
-            image_cond=torch.zeros(len(rows), 5, 1, 1),
+            sigma=sigma.to(x).expand(len(rows)),
+            image_cond=x.new_zeros(len(rows), 5, 1, 1),
             denoiser=self,
             text_cond=torch.stack([part.schedules[0].cond for _, part in parts]),
             text_uncond=torch.stack([schedule[0].cond for schedule in uncond]),
@@ -155,9 +155,8 @@ class Processing:
         vars(self).update(payload, host=host, extra_generation_params={}, comment=lambda _: None)
 
     def next_noise(self):
-        return torch.stack(
-            [torch.randn(4, self.height // 8, self.width // 8, generator=g) for g in self.rng.generators]
-        )
+        noises = [torch.randn(4, self.height // 8, self.width // 8, generator=g) for g in self.rng.generators]
+        return torch.stack(noises).to(self.host.devices.device)
 
     def sample(self):
         encode = self.host.shared.sd_model.get_learned_conditioning
@@ -198,7 +197,7 @@ class StandInHost(Host):
             },
             "processing": {
                 "process_images_inner": self._main_loop,
-                "txt2img_image_conditioning": lambda *_: torch.zeros(1, 5, 1, 1),
+                "txt2img_image_conditioning": lambda _, x, *__: x.new_zeros(1, 5, 1, 1),
             },
             "script_callbacks": {
                 **{f"on_{event}": self.callbacks.setdefault(event, []).append for event in events},
@@ -213,7 +212,8 @@ class StandInHost(Host):
                     get_prompt_lengths=lambda text: (diffusers_model.count_tokens(text), 75),
                 )
             },
-            "devices": {"device": torch.device("cpu"), "autocast": nullcontext},
+            "devices": {"device": torch.device("cpu"), "autocast": nullcontext, "dtype_unet": torch.float32},
+            "lowvram": {"module_in_gpu": None},
             "extra_networks": {"parse_prompt": lambda text: (text, {})},
             "progress": {"current_task": None},
             "paths": {"data_path": data},

@@ -7,7 +7,7 @@ from lib_prss.detect.signals import SIGNALS
 from lib_prss.model.batching import Predictor
 from lib_prss.model.probe import Probe, seeded_noise
 from tests.hosts.base import ON
-from tests.prompts import LONG, MEMORIZED, ORDINARY, TAGGED
+from tests.prompts import LONG, MEMORIZED, NAME, ORDINARY, STUBBORN, TAGGED
 
 from .checks import skip_unless_offered
 from .test_jobs import HIRES, IMG2IMG
@@ -75,3 +75,35 @@ def test_no_text_is_encoded_once_the_unet_has_run(stand_in, monkeypatch):
     with stand_in.watching():
         assert stand_in.generate(LONG).verdicts == ["safe"]
     assert calls_before == [0] * 2  # the prompt and the negative prompt
+
+
+def test_a_calibration_encodes_its_texts_in_two_turns(stand_in, monkeypatch, brief_calibrations):
+    checkpoint, calls_before = stand_in.shared.sd_model, set()
+
+    def encode(texts, encode=checkpoint.encode):
+        calls_before.add(stand_in.harness.watch["calls"])
+        return encode(texts)
+
+    before = stand_in.calibrations
+    monkeypatch.setattr(checkpoint, "encode", encode)
+    with stand_in.watching():
+        assert stand_in.generate(ORDINARY, width=72, height=64, steps=1).status == 200
+    assert len(stand_in.calibrations) == len(before) + 2
+    assert len(calls_before - {0}) == 2
+
+
+def test_with_medvram_the_unet_stays_on_the_card(webui, installation):
+    if webui.kind != "a1111":
+        pytest.skip("on a CPU, the forks move nothing")
+
+    def moves(prompt, options, **job):
+        host.call("count_unet_moves")
+        assert host.generate(prompt, options, **job).status == 200
+        return host.call("count_unet_moves")
+
+    with installation.launch("--medvram") as host:
+        bare, before = moves(ORDINARY, None), host.calibrations
+        assert bare == 2  # in and out
+        assert moves(ORDINARY, ON, settings={"CLIP_stop_at_last_layers": 3}) == bare
+        assert len(host.calibrations) == len(before) + 2
+        assert [moves(prompt, ON) for prompt in (MEMORIZED, NAME.caption, STUBBORN.caption)] == [bare] * 3

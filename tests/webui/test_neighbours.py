@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from PIL import Image
+from safetensors.torch import load
 
 from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.duplicates import DUPLICATES, LORA_DUPLICATE
@@ -118,6 +119,7 @@ def test_an_ordinary_prompt_is_drawn_as_without_prss(crowded, job_for):
     job = job_for(ORDINARY)
     off, on = (generate(crowded, options, **job) for options in (None, ON))
     assert (on.verdicts[0], difference(off.images[0], on.images[0])) == ("safe", 0)
+    assert "|" not in on.infotexts[0]  # Dynamic Prompts has made its choice
     if "alwayson_scripts" in job:  # the extension did act
         alone = generate(crowded, None, **{**job, "alwayson_scripts": {}})
         assert difference(alone.images[0], off.images[0]) > 0
@@ -149,15 +151,23 @@ def test_a_calibration_made_beside_it_is_the_plain_one(crowded, job_for):
     made = stored(crowded)
     for path, content in before.items():
         path.write_bytes(content)
-    assert len(made.items() & before.items()) == len(made.keys() & before.keys()) >= 2
+    both = made.keys() & before.keys()
+    assert len(both) >= 2
+    for path in both:  # a script may change how many rows run at once, and so the rounding
+        assert load(made[path])["scores"].tolist() == pytest.approx(load(before[path])["scores"].tolist(), abs=1e-4)
 
 
 def test_a_stopped_job_leaves_nothing_on_for_the_other_tab(crowded, job_for):
     img2img = upscale("SD upscale", SOURCE, 0.8) | {"prompt": ORDINARY, "script_name": None, "script_args": []}
-    before = generate(crowded, None, **img2img)
-    with crowded.watching(fault="crash", at=3):
-        crowded.generate(**job_for(ORDINARY))
-    assert difference(crowded.generate(prss=None, **img2img).images[0], before.images[0]) <= 1
+
+    def draw():
+        """Twice, since the first depends on the job before."""
+        return [crowded.generate(prss=None, **img2img).images[0] for _ in range(2)][1]
+
+    before = draw()
+    with crowded.watching(fault="nan", at=3):
+        crowded.generate(**job_for(MEMORIZED))
+    assert difference(draw(), before) == 0
 
 
 def test_the_verdict_names_the_pass_that_it_came_from(crowded):
@@ -181,11 +191,11 @@ def test_a_tile_that_is_a_copy_is_left_as_it_was_and_flagged(crowded, script):
     source = Image.new("RGB", (2 * SIZE, SIZE))
     source.paste(crowded.generate(ORDINARY).images[0])
     source.paste(WHOLE.pictures[0], (SIZE, 0))
-    job = {"prompt": MEMORIZED, **upscale(script, source, 0.1)}
+    job = {"prompt": MEMORIZED, "cfg_scale": 1, **upscale(script, source, 0.1)}
     result = generate(crowded, ON, **job)
     assert (result.verdicts, "pass 2 of 2" in result.entries[0]["PRSS note"]) == (["flagged"], True)
-    moved = [difference(*pair) > 0 for pair in zip(squares(result.images[0]), squares(source), strict=True)]
-    assert moved == [True, False]
+    tiles = (0, 0, SIZE, SIZE), (SIZE + 8, 0, 2 * SIZE, SIZE)  # they overlap a little
+    assert [difference(result.images[0].crop(tile), source.crop(tile)) > 0 for tile in tiles] == [True, False]
     assert_stopped(crowded.generate(prss=BLOCK, **job), 403, "block")
 
 
@@ -202,9 +212,10 @@ def test_passes_are_guarded_with_a_controlnet_unit_on(crowded, case):
 def test_a_steered_row_keeps_what_the_extension_puts_on_it(crowded, case):
     name, job_for = CASES[case]
     need(crowded, name)
-    result = generate(crowded, ON, **job_for(MEMORIZED))
-    typed = generate(crowded, None, **job_for(result.entries[0]["PRSS prompt"]))
-    assert difference(result.images[0], typed.images[0]) <= 2
+    # In the first batch, ControlNet draws random numbers to encode its reference, and a fresh start does not.
+    result = generate(crowded, ON, **job_for(MEMORIZED), n_iter=2)
+    typed = generate(crowded, None, **job_for(result.entries[1]["PRSS prompt"]), n_iter=2)
+    assert difference(result.images[1], typed.images[1]) <= 2
     anchored = generate(crowded, {**ON, "method": "paper"}, **job_for(MEMORIZED), cfg_scale=2)
     assert anchored.reports[0]["alternatives"][0]["anchored"]
     assert Judge.trained().alignment(anchored.images[0], WHOLE.content) > 0.3

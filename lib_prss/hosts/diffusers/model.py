@@ -1,7 +1,8 @@
 """A diffusers pipeline behind the core's protocol."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from ...model.protocol import Condition, stack
 from ...model.schedules import denoise
 
 FAMILIES = ("StableDiffusionPipeline", "StableDiffusionXLPipeline")
+STATES_V = re.compile(r"""^[^#\n]*(parameterization["']?:\s*["']?v\b|\.VScaling\b)""", re.MULTILINE)
 
 
 def load_pipeline(source: str, device: str | None = None, config: str | None = None) -> Any:
@@ -31,11 +33,34 @@ def load_pipeline(source: str, device: str | None = None, config: str | None = N
     try:
         if not Path(source).is_file():
             return diffusers.DiffusionPipeline.from_pretrained(source, dtype=dtype).to(device)
-        with safe_open(source, "pt") as checkpoint:
-            is_xl = any(key.startswith("conditioner.") for key in checkpoint.keys())  # noqa: SIM118
-        return getattr(diffusers, FAMILIES[is_xl]).from_single_file(source, config=config, dtype=dtype).to(device)
+        return _load_file(Path(source), config, dtype).to(device)
     except Exception as error:
         raise Refused(f"Cannot load the model {source}: {error}") from error
+
+
+def _load_file(file: Path, config: str | None, dtype: torch.dtype) -> Any:
+    import diffusers
+
+    with safe_open(file, "pt") as checkpoint:
+        keys = set(checkpoint.keys())
+    if not config and any(key.startswith("cond_stage_model.model.") for key in keys):
+        raise ValueError("an SD 2 file needs --config, since the hub no longer has the one that diffusers asks for")
+    family = getattr(diffusers, FAMILIES[any(key.startswith("conditioner.") for key in keys)])
+    pipeline = family.from_single_file(str(file), config=config, dtype=dtype)
+    if stated := _stated_schedule(file, keys):
+        # Not every scheduler can rescale. PRSS takes only the noise levels from it.
+        pipeline.scheduler = diffusers.DDIMScheduler.from_config(pipeline.scheduler.config, **stated)
+    return pipeline
+
+
+def _stated_schedule(file: Path, keys: Collection[str]) -> dict[str, Any]:
+    """What a file tells the WebUIs, by a key or by a .yaml beside it. diffusers reads neither, and would draw noise."""
+    beside = file.with_suffix(".yaml")
+    described = beside.read_text(errors="replace") if beside.is_file() else ""
+    stated: dict[str, Any] = {"rescale_betas_zero_snr": True} if "ztsnr" in keys else {}
+    if "v_pred" in keys or STATES_V.search(described):
+        stated["prediction_type"] = "v_prediction"
+    return stated
 
 
 def _fingerprint(modules: Sequence[torch.nn.Module]) -> str:

@@ -15,6 +15,7 @@ from ...errors import Cancelled, PrssError
 from ...model.batching import rows_at_once
 from ...model.protocol import latent_shape
 from . import services
+from .adapters.model import batches_both_prompts
 from .arguments import read_options
 from .prompts import as_sampled
 from .standby import missing_loras, standby_model, turn_in_queue
@@ -54,7 +55,7 @@ def score_in_turns(
                     raise PrssError("The checkpoint was changed during the audit.")
                 shared.state.job_no, shared.state.job_count = len(audit.results), len(texts)
                 services.show_progress(f"auditing ({len(audit.results):,} of {len(texts):,})")
-                if shared.opts.batch_cond_uncond:  # people switch this off to save memory
+                if batches_both_prompts():
                     model.batch_rows = rows_at_once(shape)
                 results = score_chunk(guard, model, shape, [texts[prompt] for prompt in chunk])
                 audit.add(result._replace(prompt=prompt) for prompt, result in zip(chunk, results, strict=True))

@@ -7,15 +7,17 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
 from . import Passage, RewriterError
 from .replies import is_refusal, parse_reply
 from .waiting import POLL_SECONDS, wait_for
 
+OLDEST_OPENAI = "1.40"
 # The client reads the last of these back, to tell how to hand over the response.
 _PLAIN_HEADERS = {"host", "accept", "content-length", "content-type", "user-agent", "x-stainless-raw-response"}
 _STATUS_CAUSES = {
@@ -49,16 +51,18 @@ class ChatRewriter:
 
     def _ask(self, instruction: str, check_cancelled: Callable[[], None]) -> tuple[int, bytes]:
         """The status and body of one completion."""
-        url, authorization = _endpoint(self.address.strip(), self.key.strip())
+        url, query, login = _endpoint(self.address.strip(), self.key.strip())
         try:
             import openai
         except ImportError:
             raise RewriterError("the openai package is not installed") from None
+        if not hasattr(openai, "DefaultAsyncHttpxClient"):  # another extension may hold it back
+            raise RewriterError(f"the installed openai package is too old; chat needs version {OLDEST_OPENAI} or later")
 
         abandoned, end = threading.Event(), time.monotonic() + self.deadline
 
         async def exchange() -> tuple[int, bytes]:
-            post = asyncio.create_task(_post(openai, url, authorization, self.model.strip(), instruction))
+            post = asyncio.create_task(_post(openai, url, query, login, self.model.strip(), instruction))
             while not post.done() and not abandoned.is_set():
                 await asyncio.wait([post], timeout=POLL_SECONDS)
             post.cancel()  # Hangs up, so that the server stops generating.
@@ -94,8 +98,8 @@ def _instruction(passage: Passage, count: int) -> str:
     )
 
 
-def _endpoint(address: str, key: str) -> tuple[str, str]:
-    """The base URL without its credentials, which httpx would log, and the Authorization header, if any."""
+def _endpoint(address: str, key: str) -> tuple[str, dict[str, str], dict[str, str]]:
+    """The base URL without its credentials, which httpx would log; its query; and the header that logs in, if any."""
     if not address:
         raise RewriterError("no chat server address is set")
     try:
@@ -107,39 +111,60 @@ def _endpoint(address: str, key: str) -> tuple[str, str]:
     if not re.fullmatch(r"[ -~]*", key):
         raise RewriterError("the API key holds a character that cannot be sent")
 
-    url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    # Azure's portal gives out the whole address of a completion, with a query, and wants the key under another name.
+    path, query = parts.path.rstrip("/").removesuffix("/chat/completions"), dict(parse_qsl(parts.query))
+    url = urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", ""))
     if key:
-        return url, f"Bearer {key}"
+        return url, query, {"api-key": key} if "api-version" in query else {"Authorization": f"Bearer {key}"}
     if parts.username:
         login = unquote(f"{parts.username}:{parts.password or ''}")
-        return url, f"Basic {base64.b64encode(login.encode()).decode()}"
-    return url, ""
+        return url, query, {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+    return url, query, {}
 
 
-async def _post(openai: ModuleType, url: str, authorization: str, model: str, instruction: str) -> tuple[int, bytes]:
+async def _post(
+    openai: ModuleType, url: str, query: dict[str, str], login: dict[str, str], model: str, instruction: str
+) -> tuple[int, bytes]:
     async def set_headers(request: Any) -> None:
         # The client adds ids and headers from the environment that were not meant for this server.
         for header in set(request.headers) - _PLAIN_HEADERS:
             del request.headers[header]
-        if authorization:
-            request.headers["Authorization"] = authorization
+        request.headers.update(login)
 
     http = openai.DefaultAsyncHttpxClient(event_hooks={"request": [set_headers]}, follow_redirects=False)
     async with openai.AsyncOpenAI(base_url=url, api_key="unset", max_retries=0, http_client=http) as client:
         try:
             # No n, temperature, token limit or response format: some server rejects or ignores each of them.
             response = await client.chat.completions.with_raw_response.create(
-                model=model, messages=[{"role": "user", "content": instruction}]
+                model=model, messages=[{"role": "user", "content": instruction}], extra_query=query
             )
         except openai.APIStatusError as error:
             response = error.response
         return response.status_code, response.content
 
 
+def _status_in(body: bytes) -> int | None:
+    """OpenRouter answers 200, and puts the true status in the body, or in the choice that failed."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        answer = json.loads(body)
+        code = int((answer.get("error") or answer["choices"][0]["error"])["code"])
+        return code if 400 <= code < 600 else None
+    return None
+
+
+def _text_of(content: object) -> str:
+    """Some servers send a list of parts, with the model's thoughts in parts of another type."""
+    if isinstance(content, list):
+        parts = (part for part in content if isinstance(part, dict) and part.get("type") == "text")
+        return "".join(part["text"] for part in parts if isinstance(part.get("text"), str))
+    return content if isinstance(content, str) else ""
+
+
 def _read_completion(status: int, body: bytes) -> tuple[str, bool]:
     """The reply's text, and whether the server cut it off."""
-    if status == 429 and b"insufficient_quota" in body:
-        raise RewriterError("the chat account is out of quota (HTTP 429)")
+    status = (_status_in(body) or status) if status == 200 else status
+    if status == 402 or (status == 429 and b"insufficient_quota" in body):
+        raise RewriterError(f"the chat account is out of quota (HTTP {status})")
     if status >= 300:
         general = "failed" if status >= 500 else "rejected the request" if status >= 400 else "has moved"
         raise RewriterError(f"the chat server {_STATUS_CAUSES.get(status, general)} (HTTP {status})")
@@ -151,4 +176,4 @@ def _read_completion(status: int, body: bytes) -> tuple[str, bool]:
         raise RewriterError("the server's answer is not a chat completion; does its address end in /v1?") from None
     if refusal or finish == "content_filter":
         raise RewriterError("the chat model refused")
-    return content if isinstance(content, str) else "", finish == "length"
+    return _text_of(content), finish == "length"

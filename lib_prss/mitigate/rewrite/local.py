@@ -38,6 +38,13 @@ def model_folder(name: str, check_cancelled: Callable[[], None]) -> Path:
     return folder.result()
 
 
+def _keep_in_float(network: torch.nn.Module) -> None:
+    """On Macs, Arc and GTX 16xx, the WebUI patches torch's layer classes to cast to fp16, in which T5 overflows."""
+    for layer in network.modules():
+        if isinstance(layer, (torch.nn.Linear, torch.nn.LayerNorm)):
+            vars(layer)["forward"] = getattr(layer, "org_forward", layer.forward)
+
+
 @lru_cache(maxsize=1)
 def load_model(folder: Path) -> tuple[Any, Any]:
     """The tokenizer and the network."""
@@ -49,6 +56,7 @@ def load_model(folder: Path) -> tuple[Any, Any]:
     try:
         with torch.random.fork_rng(devices=[]):  # building the layers draws their initial weights
             network = AutoModelForSeq2SeqLM.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
+        _keep_in_float(network)
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False), network.to("cpu", torch.float32).eval()
     except Exception as error:  # transformers and its readers share no base class
         raise RewriterError("the local model could not be loaded; it must be of the T5 family") from error

@@ -9,7 +9,7 @@ from ....errors import Refused
 from .call import Call
 from .model import WebUIModel
 
-SUPPORTED = "PRSS runs on the AUTOMATIC1111 WebUI 1.10, Forge 2.0.1 and reForge 1.0.0v2."
+SUPPORTED = "PRSS runs on the AUTOMATIC1111 WebUI 1.10, Forge 2.0.1, Forge Neo and reForge 1.0.0v2."
 
 
 class Adapter(NamedTuple):
@@ -24,9 +24,15 @@ def adapter() -> Adapter:
     if "modules_forge" in sys.modules:
         version = getattr(sys.modules.get("modules_forge.forge_version"), "version", "unknown")
         if version.startswith("2.0.1"):
-            from .forge import ForgeCall, ForgeModel
+            from .backend import BackendCall
+            from .forge import ForgeModel
 
-            return Adapter(ForgeModel, ForgeCall)
+            return Adapter(ForgeModel, BackendCall)
+        if version == "neo":
+            from .backend import BackendCall
+            from .neo import NeoModel
+
+            return Adapter(NeoModel, BackendCall)
         if version.startswith("1.0.0v2"):
             from .reforge import ReForgeCall, ReForgeModel
 

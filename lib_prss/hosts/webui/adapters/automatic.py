@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from modules import sd_hijack, sd_models, shared
+from modules import devices, lowvram, sd_hijack, sd_models, shared
 from modules.sd_samplers_timesteps import CFGDenoiserTimesteps
 from torch import Tensor
+from torch.autograd.graph import save_on_cpu
 
-from ....model.protocol import Condition, stack
+from ....model.protocol import Condition, length, stack
 from ....model.schedules import denoise
 from ..patching import emptied, swapped
 from . import hypertile, overrides
 from .call import Call
-from .model import WebUIModel, loaded_loras
+from .model import WebUIModel, batches_both_prompts, coarse_precisions, loaded_loras
 
 PLAIN_DENOISERS = ("CompVisDenoiser", "CompVisVDenoiser", "CompVisTimestepsDenoiser", "CompVisTimestepsVDenoiser")
 
@@ -45,7 +46,8 @@ class AutomaticModel(WebUIModel):
 
     def _read_variant(self, model: Any) -> str:
         merging = getattr(model, "applied_token_merged_ratio", 0) or 0
-        return f"{model.parameterization} {merging} {type(model.model.diffusion_model).forward.__qualname__}"
+        forward = type(model.model.diffusion_model).forward.__qualname__
+        return f"{model.parameterization} {merging} {forward}{coarse_precisions(devices.dtype_unet)}"
 
     @classmethod
     @contextmanager
@@ -64,13 +66,27 @@ class AutomaticModel(WebUIModel):
     def _encoding(self) -> AbstractContextManager[None]:
         return swapped(sd_hijack.model_hijack, "extra_generation_params", {})
 
+    @contextmanager
+    def _keeping_unet_loaded(self) -> Iterator[None]:
+        """`--medvram` moves out only what it has noted as being on the GPU."""
+        if lowvram.module_in_gpu is not shared.sd_model.model:
+            yield
+            return
+        with swapped(lowvram, "module_in_gpu", None):
+            try:
+                yield
+            finally:
+                lowvram.send_everything_to_cpu()
+
     def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
         cond = _as_host_cond(conditions, self._empty_canvas.expand(len(latents), -1, -1, -1))
         timesteps = latents.new_full([len(latents)], int((self.sigmas - sigma).abs().argmin()))
         model = self.load()
         # The class's, since Mixture of Diffusers puts its own on the checkpoint.
         apply_model, predicts_v = type(model).apply_model, model.parameterization == "v"
-        with overrides.suspended(model.model.diffusion_model):
+        # `--lowvram` has moved a block's weights out by the time that a gradient goes back through it.
+        is_moved_out = torch.is_grad_enabled() and getattr(shared.cmd_opts, "lowvram", False)
+        with overrides.suspended(model.model.diffusion_model), save_on_cpu() if is_moved_out else nullcontext():
             return denoise(lambda x: apply_model(model, x, timesteps, cond), latents, sigma, predicts_v)
 
     @contextmanager
@@ -104,6 +120,15 @@ class AutomaticCall(Call):
         return True
 
     def predict(self, image: int, conditions: Sequence[Condition]) -> Tensor:
+        if not overrides.are_on(shared.sd_model.model.diffusion_model):
+            return self._predict(image, conditions)
+        # A neighbour's hooks may keep tensors of as many rows as the host runs at once, as reference_only's do.
+        is_alike = length(self.condition(0)) == length(self.condition(self.negative_rows[0]))
+        is_padded = self.denoiser.padded_cond_uncond or self.denoiser.padded_cond_uncond_v0
+        rows = len(self.params.x) if batches_both_prompts() and (is_alike or is_padded) else len(self.rows)
+        return torch.stack([self._predict(image, [condition] * rows)[0] for condition in conditions])
+
+    def _predict(self, image: int, conditions: Sequence[Condition]) -> Tensor:
         rows = [self.rows[image][0]] * len(conditions)
         cond = _as_host_cond(conditions, self.params.image_cond[rows])
         with hypertile.suspended():
@@ -119,6 +144,8 @@ class AutomaticCall(Call):
         # LCM's reads any U-Net's answer as noise, and rescales it only at the last steps.
         is_plain_lcm = name == "LCMCompVisDenoiser" and shared.sd_model.parameterization == "eps"
         is_patched = hypertile.is_on() or overrides.are_on(shared.sd_model.model.diffusion_model)
+        # PAG and its like make rows of their own from the call's conditions, and mix them in here.
+        is_patched |= "combine_denoised" in vars(self.denoiser)
         return (name in PLAIN_DENOISERS or is_plain_lcm) and not is_patched
 
     @property

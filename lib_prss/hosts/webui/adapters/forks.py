@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import torch
 from modules import processing, shared
@@ -20,8 +21,13 @@ from .model import FLOW_MODEL, WebUIModel, loaded_loras, refuse_family
 NO_LORAS = "[]"
 # The latent alone, or with inpainting's mask and canvas.
 KNOWN_INPUT_CHANNELS = (4, 9)
-# These act on finished predictions. Any other option, such as FreeU's or an IP-Adapter's, changes the predictions.
-GUIDANCE_OPTIONS = ("sampler_cfg_function", "sampler_post_cfg_function", "disable_cfg1_optimization")
+# Any other option, such as FreeU's or an IP-Adapter's, changes the predictions.
+HARMLESS_OPTIONS = (
+    # These act on finished predictions.
+    *("sampler_cfg_function", "sampler_post_cfg_function", "disable_cfg1_optimization"),
+    # The group of the U-Net's options, and a note that Neo's samplers always leave in it.
+    *("transformer_options", "sampling_sigmas"),
+)
 
 
 def _text_inputs(conditions: Sequence[Condition], device: torch.device) -> dict[str, Tensor]:
@@ -33,11 +39,18 @@ def scaled_patches(patches: Mapping[str, Sequence[Any]], share: float) -> dict[s
     return {layer: [(share * weight, *rest) for weight, *rest in changes] for layer, changes in patches.items()}
 
 
+def scale_patches(unet: Any, share: float) -> None:
+    """As reForge and Neo keep LoRAs. The id tells the host whether its weights are up to date."""
+    unet.patches, unet.patches_uuid = scaled_patches(unet.patches, share) if share else {}, uuid4()
+
+
 class ForkModel(WebUIModel):
     """Probes see the checkpoint and its LoRAs, without the patches that scripts such as ControlNet put on a job."""
 
     # Loading a checkpoint again drops those patches.
     survives_refiner = False
+    # The host's module that moves models on and off the GPU.
+    memory: Any
 
     def __init__(self, p: Any, size: tuple[int, int], steps: tuple[int, int | None]) -> None:
         super().__init__(p, size, steps)
@@ -120,6 +133,10 @@ class ForkModel(WebUIModel):
                 cls._restore_schedule(model, sigmas)
             raise
 
+    def _keeping_unet_loaded(self) -> AbstractContextManager[None]:
+        """With nothing moved out for it, the host runs what does not fit of the text encoder from main memory."""
+        return swapped(self.memory, "free_memory", lambda *_, **__: [])
+
     def encode(self, texts: Sequence[str]) -> list[Condition]:
         conditions = super().encode(texts)
         self._restore_unet()
@@ -132,7 +149,12 @@ class ForkModel(WebUIModel):
         return canvas
 
     def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
-        inputs, network = _text_inputs(conditions, self.device), self._unet.model
+        network, half = self._unet.model, len(latents) // 2
+        # As the host does. Some drivers would not fail, but crawl on in shared memory.
+        if half and network.memory_required(list(latents.shape)) > self.memory.get_free_memory(self.device):
+            halves = (self.predict(conditions[rows], latents[rows], sigma) for rows in (slice(half), slice(half, None)))
+            return torch.cat(list(halves))
+        inputs = _text_inputs(conditions, self.device)
         if network.diffusion_model.in_channels > latents.shape[1]:
             inputs["c_concat"] = self._empty_canvas.expand(len(latents), -1, -1, -1)
         with overrides.suspended(network.diffusion_model):
@@ -228,9 +250,14 @@ class ForkCall(Call):
     @property
     def is_plain(self) -> bool:
         unet = shared.sd_model.forge_objects.unet
-        patches = [value for name, value in self.options.items() if name not in GUIDANCE_OPTIONS]
+        options = {**self.options, **self.options.get("transformer_options", {})}
+        patches = [value for name, value in options.items() if name not in HARMLESS_OPTIONS]
         is_controlled = unet.controlnet_linked_list or unet.extra_concat_condition is not None
-        return not (any(patches) or is_controlled or overrides.are_on(unet.model.diffusion_model))
+        return not (
+            any(torch.is_tensor(patch) or patch for patch in patches)
+            or is_controlled
+            or overrides.are_on(unet.model.diffusion_model)
+        )
 
     @property
     def scale(self) -> float:

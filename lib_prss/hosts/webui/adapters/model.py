@@ -15,7 +15,9 @@ from modules import devices, extra_networks, processing, prompt_parser, shared
 from torch import Tensor
 
 from ....errors import Refused
+from ....model.batching import is_out_of_memory
 from ....model.protocol import Condition
+from . import generators
 
 # Settings that change what the U-Net predicts for the same text and noise. No host has them all.
 SETTINGS_THAT_MOVE_SCORES = (
@@ -76,6 +78,16 @@ def _spellings_of_settings() -> tuple[list[Any], list[Any]]:
     return declared, applied
 
 
+def batches_both_prompts() -> bool:
+    """People switch this off to save memory. Neo has no such switch."""
+    return bool(getattr(shared.opts, "batch_cond_uncond", True))
+
+
+def coarse_precisions(*dtypes: torch.dtype | str | None) -> str:
+    """For a model's identity. fp16 scores as fp32 does, but bf16's rounding alone is a third of a threshold."""
+    return "".join(f" {dtype}" for dtype in dict.fromkeys(dtypes) if dtype not in (None, torch.float16, torch.float32))
+
+
 def refuse_family(family: str) -> Refused:
     return Refused(f"PRSS cannot judge {family}. Switch PRSS off, or use an SD 1, SD 2 or SDXL checkpoint.")
 
@@ -108,7 +120,7 @@ class WebUIModel(ABC):
         self.size, self.steps, self.checkpoint = size, steps, model.sd_checkpoint_info
         self.device = devices.device
         # As many rows as the host runs at once.
-        self.batch_rows = p.batch_size * (2 if shared.opts.batch_cond_uncond else 1)
+        self.batch_rows = p.batch_size * (2 if batches_both_prompts() else 1)
         self.sigmas = self._read_sigmas(model).float().cpu()
         self.sigma_max = float(self.sigmas[-1])
         self.names = frozenset(name.lower() for name in self._read_embeddings(model))
@@ -191,8 +203,9 @@ class WebUIModel(ABC):
     def _schedule(self, text: str) -> list[tuple[int, str]]:
         if "[" not in text:  # the host's parser is slow on long prompts
             return [(sys.maxsize, text)]
-        schedules = prompt_parser.get_learned_conditioning_prompt_schedules
-        return [(last, words) for last, words in schedules([text], *self.steps, shared.opts.use_old_scheduling)[0]]
+        old_way = [True] if getattr(shared.opts, "use_old_scheduling", False) else []  # Neo's parser has no such way
+        (schedule,) = prompt_parser.get_learned_conditioning_prompt_schedules([text], *self.steps, *old_way)
+        return [(last, words) for last, words in schedule]
 
     def readings(self, prompt: str, is_negative: bool = False) -> list[str]:
         prompts = [prompt, *self.region_negatives] if is_negative else [prompt]
@@ -203,7 +216,22 @@ class WebUIModel(ABC):
         """The stretches of a text that each draw on their own."""
         return re.split(r"\bBREAK\b", text) if self.splits_at_break else [text]
 
+    @abstractmethod
+    def _keeping_unet_loaded(self) -> AbstractContextManager[None]:
+        """Where memory is short, the host moves the U-Net out for each text, and a search encodes many in turn."""
+
     def encode(self, texts: Sequence[str]) -> list[Condition]:
+        self.load()
+        try:
+            # The text encoder gets the room that the U-Net needs only while it runs.
+            with self._keeping_unet_loaded():
+                return self._encode(texts)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        return self._encode(texts)
+
+    def _encode(self, texts: Sequence[str]) -> list[Condition]:
         model, (width, height), conditions = self.load(), self.size, []
         with self._encoding(), devices.autocast():
             # One at a time, as the host does: in a batch, texts change one another's length and emphasis.
@@ -216,9 +244,10 @@ class WebUIModel(ABC):
     @cached_property
     def _empty_canvas(self) -> Tensor:
         """What an inpainting model is shown in txt2img. Its VAE draws random numbers that the job must not miss."""
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            row = torch.zeros(1, device=self.device)
-            return processing.txt2img_image_conditioning(self.load(), row, *self.size)
+        rewind = generators.bookmark(self.device)
+        canvas = processing.txt2img_image_conditioning(self.load(), torch.zeros(1, device=self.device), *self.size)
+        rewind()
+        return canvas
 
     def for_shape(self, shape: Sequence[int]) -> "WebUIModel":
         resized = copy(self)

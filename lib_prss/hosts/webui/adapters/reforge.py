@@ -2,27 +2,25 @@
 
 from contextlib import AbstractContextManager
 from typing import Any
-from uuid import uuid4
 
-from ldm_patched.modules import samplers
+from ldm_patched.modules import model_management, samplers
 from modules import sd_hijack, sd_models, shared
 from modules_forge import forge_sampler
 from torch import Tensor
 
 from ..patching import swapped
-from .forks import ForkCall, ForkModel, scaled_patches
+from .forks import ForkCall, ForkModel, scale_patches
+from .model import coarse_precisions
 
 
 class ReForgeModel(ForkModel):
     _prepare_sampling = staticmethod(forge_sampler.sampling_prepare)
+    _scale_loras = staticmethod(scale_patches)
+    memory = model_management
 
     @staticmethod
     def _load_chosen_checkpoint(p: Any) -> None:
         sd_models.reload_model_weights()
-
-    @staticmethod
-    def _scale_loras(unet: Any, share: float) -> None:
-        unet.patches, unet.patches_uuid = scaled_patches(unet.patches, share) if share else {}, uuid4()
 
     @staticmethod
     def _schedule_of(model: Any) -> Any:
@@ -45,7 +43,9 @@ class ReForgeModel(ForkModel):
 
     def _read_variant(self, model: Any) -> str:
         """The schedule and what the U-Net predicts are its two base classes."""
-        return " ".join(base.__name__ for base in type(self._unet.get_model_object("model_sampling")).__bases__)
+        bases, network = type(self._unet.get_model_object("model_sampling")).__bases__, self._unet.model
+        precisions = coarse_precisions(network.get_dtype(), network.manual_cast_dtype)
+        return " ".join(base.__name__ for base in bases) + precisions
 
     def _encoding(self) -> AbstractContextManager[None]:
         return swapped(sd_hijack.model_hijack, "extra_generation_params", {})

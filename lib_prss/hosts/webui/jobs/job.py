@@ -93,6 +93,7 @@ class Job:
             extra_networks.deactivate(p, p.extra_network_data)
         if p.scripts and p.all_seeds:
             with suppress(Exception):
+                p.scripts.postprocess_batch(p, torch.zeros(0, 3, p.height, p.width), batch_number=p.iteration)
                 p.scripts.postprocess(p, processing.Processed(p, [], p.all_seeds[0]))
         if self.outer and isinstance(error, Exception):
             self.outer.p.comment(f"PRSS stopped another script's inner pass. {error}")
@@ -191,17 +192,17 @@ class Job:
 
     def _hand_on(self, reports: list[Report]) -> None:
         """To the picture that this job is a pass of, if it is one."""
+        passes = self.tiles
         if outer := self.outer:
             batch, index = outer.batch, outer.p.batch_index
             passes = outer.passes[batch[index] if outer.is_postprocessing and index < len(batch) else None]
-        elif (passes := self.tiles) is None:
-            return
-        passes += [Pass(calling_script(), report) for report in reports]
+        if passes is not None:
+            passes += [Pass(calling_script(), report) for report in reports]
 
     def _leave_out(self, place: int, result: Any) -> Report:
         """Puts the source where the blank is. Masks may follow each image."""
-        first = result.index_of_first_image
-        at = first + place * ((len(result.images) - first) // len(self.reports))
+        masks = shared.opts.return_mask + shared.opts.return_mask_composite if self.p.mask_for_overlay else 0
+        at = result.index_of_first_image + place * (1 + masks)
         result.images[at] = self.sources[place % len(self.sources)].resize(result.images[at].size)
         return left_out(self.reports[place], place in self.copied_sources)
 

@@ -1,4 +1,4 @@
-"""A picture that other scripts make in several passes, such as faces or tiles, carries the gravest of their verdicts."""
+"""A picture that scripts make in several passes, such as faces or tiles, carries the gravest of their verdicts."""
 
 import inspect
 from collections.abc import Sequence

@@ -13,7 +13,7 @@ from ....engine.guard import Guard
 from ....engine.image import ImageRecord
 from ....engine.loop import Drawing, blank, check_stage, draw_checked, must_stay_unseen
 from ....errors import Cancelled, Refused
-from ..adapters import adapter
+from ..adapters import adapter, generators
 from ..adapters.call import Call
 from ..arguments import is_forced
 from ..neighbours import layout_of
@@ -27,12 +27,10 @@ UNKNOWN_SAMPLER = "PRSS cannot judge this job: its sampler bypasses the WebUI's 
 def _bookmark(rng: Any) -> Callable[[], None]:
     """Returns a way back to the present state of the noise that ancestral samplers draw."""
     states = [g.get_state() if isinstance(g, torch.Generator) else g.offset for g in rng.generators]
-    # The forks also draw from torch's own generator.
-    generator_of = torch.cuda if devices.device.type == "cuda" else torch
-    shared_state, rewind_host = generator_of.get_rng_state(), adapter().call.bookmark()
+    rewind_torch, rewind_host = generators.bookmark(devices.device), adapter().call.bookmark()
 
     def rewind() -> None:
-        generator_of.set_rng_state(shared_state)
+        rewind_torch()
         rewind_host()
         for generator, state in zip(rng.generators, states, strict=True):
             if isinstance(generator, torch.Generator):

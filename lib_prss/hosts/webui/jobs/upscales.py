@@ -1,4 +1,4 @@
-"""Scripts that upscale run a job for each tile, and label the picture with one tile's infotext. It gets its own verdict."""
+"""Upscaling scripts run a job for each tile, and label the picture with one tile's infotext. This mends the label."""
 
 from collections.abc import Callable
 from functools import partial

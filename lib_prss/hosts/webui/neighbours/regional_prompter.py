@@ -1,4 +1,4 @@
-"""Regional Prompter gives each region a stretch between BREAKs, or in its Latent mode one of the prompts that AND joins."""
+"""Regional Prompter gives each region a stretch between BREAKs, or in Latent mode one between ANDs."""
 
 import sys
 from collections.abc import Iterator

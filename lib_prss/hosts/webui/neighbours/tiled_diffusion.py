@@ -37,7 +37,7 @@ class ForkTiles(Tiles):
     @classmethod
     def find(cls, shape: Sequence[int]) -> "ForkTiles | None":
         objects = getattr(shared.sd_model, "forge_objects", None)
-        tiler = objects.unet.model_options.get("model_function_wrapper") if objects else None
+        tiler: Any = objects.unet.model_options.get("model_function_wrapper") if objects else None
         return cls(tiler, shape, (tiler.tile_width, tiler.tile_height)) if hasattr(tiler, "batched_bboxes") else None
 
 
@@ -68,7 +68,8 @@ class TiledDiffusion(Tiles):
             (own,) = wording.apply_styles([box.prompt], p.styles)
             texts = wording.append_prompt([p.all_prompts[image]], own)
             texts += wording.append_prompt([p.all_negative_prompts[image]], box.neg_prompt)
-            found.append(Region(*wording.apply_styles(texts, p.styles), box.cond.batch[image]))
+            prompt, negative = wording.apply_styles(texts, p.styles)
+            found.append(Region(prompt, negative, box.cond.batch[image]))
         return found
 
     def replace(self, image: int, conditions: Sequence[Condition], negative: Condition | None) -> None:

@@ -11,6 +11,16 @@ MAX_CANDIDATES = 100
 MAX_PROMPT_LENGTH = 10_000
 
 
+class BadOption(Refused):
+    """The message has the API's words. `on_page` has the control's."""
+
+    def __init__(self, key: str, value: Any) -> None:
+        declared = DECLARED[key]
+        super().__init__(f"PRSS option '{key}' must be {declared.expected}, not {value!r:.60}.")
+        expected = declared.expected.replace("null", "0")
+        self.on_page = f"PRSS: {declared.label} must be {expected}, not {value!s:.60}." if declared.label else str(self)
+
+
 @dataclass(frozen=True)
 class Declaration:
     accepts: Callable[[Any], bool]
@@ -96,7 +106,7 @@ class Options:
     def __post_init__(self) -> None:
         for key, declared in DECLARED.items():
             if not declared.accepts(value := getattr(self, key)):
-                raise Refused(f"PRSS option '{key}' must be {declared.expected}, not {value!r:.60}.")
+                raise BadOption(key, value)
         object.__setattr__(self, "candidates", int(self.candidates))
 
     @classmethod

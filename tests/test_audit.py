@@ -19,6 +19,7 @@ from lib_prss.audit.export import export
 from lib_prss.audit.inputs import Entry
 from lib_prss.audit.ranking import Audit, Result
 from lib_prss.audit.scoring import CHUNK, chunks, score_chunk
+from lib_prss.bench.testbed import WEIGHTS
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES
 from lib_prss.bench.trials import counting_rows
@@ -127,6 +128,8 @@ def test_export_ranks_and_keeps_formulas_as_text(tmp_path):
 def test_the_status_says_whether_the_audit_passed(command, tmp_path, capsys, prompts, flags, status):
     assert main(command(prompts, *flags)) == status
     assert [row["prompt"] for row in written(tmp_path)["results"]] == prompts[::-1]
+    assert [written(tmp_path)[key] for key in ("checkpoint", "width", "height")] == [str(WEIGHTS), 128, 128]
+    assert (tmp_path / "audit.csv").read_text().splitlines()[1].endswith(f'"{WEIGHTS}",128,128')
     assert f"{len(prompts) - 1} of {len(prompts)} flagged" in capsys.readouterr().out
 
 

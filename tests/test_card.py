@@ -6,7 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 from lib_prss.hosts.webui import infotext
-from lib_prss.hosts.webui.page import card, results
+from lib_prss.hosts.webui.outcome import Outcome
+from lib_prss.hosts.webui.page import card, results, unseen
 from lib_prss.report import Alternative, Report, Trial
 
 SAFE = Report("safe", "a boat", 0.1, 0.2, 1.0)
@@ -78,6 +79,14 @@ def test_every_change_is_told_and_survives_infotext(change, words):
     assert words not in card.render(PROTECTED)
 
 
+def test_a_hires_prompt_is_blamed_and_replaced_alone():
+    used = replace(PROTECTED.alternatives[0], stage="hires")
+    report = replace(PROTECTED, prompt="a blue boat", hires_prompt=PROTECTED.prompt, stage="hires", alternatives=[used])
+    page = Page(card.render(report))
+    assert (page.texts["mark"], page.texts["del"]) == (["Blue", "Lagoon"], ["Lagoon"])
+    assert (page.texts["button"], "data-hires" in page.attributes["button"][0]) == (["Use as hires prompt"], True)
+
+
 def test_a_safe_card_is_brief():
     assert not {"details", "button", "mark"} & Page(card.render(SAFE)).attributes.keys()
 
@@ -102,7 +111,7 @@ def test_an_anchored_alternative_comes_with_a_warning():
     assert ["may not be safe" in card.render(each) for each in (report, PROTECTED)] == [True, False]
 
 
-@pytest.mark.parametrize("verdict", card.SIGNS)
+@pytest.mark.parametrize("verdict", card.FOR_CHECK)
 def test_a_check_never_speaks_of_an_image_drawn(verdict):
     texts = Page(card.render(replace(PROTECTED, verdict=verdict), checked=True)).texts
     assert texts["strong"] != [verdict.capitalize()]
@@ -119,13 +128,13 @@ def test_markup_stays_text_everywhere():
         alternatives=[Alternative("base", f"{markup} {markup}", 0.1, False, "abc")],
         trials=[Trial(markup, 0.1, True)],
     )
-    page = Page(card.render(report) + card.message(markup))
+    page = Page(card.render(report) + card.message(markup) + card.listing("", [markup]) + card.refusal(markup, []))
     assert not {"script", "img"} & page.attributes.keys()
     assert page.attributes["button"][0]["data-prompt"] == report.alternatives[0].prompt
-    assert page.texts["p"].count(markup) == 2
+    assert page.texts["p"].count(markup) == 3
 
 
-def read(shown, reports=(), first=0):
+def read(shown, reports=(), first=0, outcomes=(), count=None):
     """`shown` has a report for each picture: None for a grid, and text for one that PRSS never saw."""
     params = {}
 
@@ -139,12 +148,22 @@ def read(shown, reports=(), first=0):
 
     extra = {infotext.REPORTS: [asdict(report) for report in reports]} if reports else {}
     info = {"infotexts": [write(r) for r in shown], "index_of_first_image": first, "extra_generation_params": extra}
-    return results.read(info, lambda text: params.get(text, {}))
+    return results.read(info, lambda text: params.get(text, {}), outcomes, count)
 
 
 def test_withheld_images_do_not_shift_the_others():
-    found = read([None, PROTECTED, SAFE], [WITHHELD, PROTECTED, SAFE], first=1)
-    assert found == results.Results({1: PROTECTED, 2: SAFE}, [0], {1: WITHHELD})
+    outcomes = [Outcome(report) for report in (WITHHELD, PROTECTED, SAFE)]
+    found = read([None, PROTECTED, SAFE], first=1, outcomes=outcomes)
+    assert found == results.Results({1: PROTECTED, 2: SAFE}, [0], outcomes[:1])
+
+
+@pytest.mark.parametrize(("texts", "count"), [([None] * 3, 3), ([None, SAFE, WITHHELD], 1)])
+def test_images_that_are_only_in_a_plot_are_all_counted(texts, count):
+    outcomes = [Outcome(report, cell, image) for cell, report in enumerate([SAFE, WITHHELD], 1) for image in (1, 2)]
+    found = read(texts, [SAFE, SAFE], 1, outcomes, count)
+    assert (found.images, found.unseen) == ({}, outcomes)
+    page = Page("".join(unseen.cards(found.unseen, True, True, card.render)))
+    assert (page.texts["strong"], page.texts["b"][0]) == (["Withheld"], "2 (image 1), 2 (image 2)")
 
 
 def test_a_grid_with_an_images_infotext_has_no_verdict():
@@ -153,7 +172,7 @@ def test_a_grid_with_an_images_infotext_has_no_verdict():
 
 def test_a_script_of_many_jobs_falls_back_on_infotext():
     found = read([None, SAFE, PROTECTED, ""], [WITHHELD, SAFE], first=1)
-    assert (found.images[1], found.withheld, list(found.images)) == (SAFE, {}, [1, 2])
+    assert (found.images[1], found.unseen, list(found.images)) == (SAFE, [], [1, 2])
     assert (found.images[2].summary, found.images[2].prompt) == (PROTECTED.summary, PROTECTED.prompt)
     assert Page(card.render(found.images[2])).texts["ins"] == ["Bay"]
 

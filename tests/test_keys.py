@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lib_prss.mitigate.rewrite.keys import OPENAI_ADDRESS, key_for, save_key
+from lib_prss.mitigate.rewrite.keys import OPENAI_ADDRESS, delete_key, has_stored_key, key_for, save_key
 
 ADDRESS = "https://chat.example/v1"
 
@@ -37,10 +37,10 @@ def test_the_files_name_does_not_follow_from_the_address(tmp_path):
     assert len({path.name for path in tmp_path.glob("*/.*")}) == 2
 
 
-def test_an_empty_key_deletes(tmp_path):
+def test_deleting(tmp_path):
     save_key(tmp_path, ADDRESS, "one")
-    save_key(tmp_path, ADDRESS, " ")
-    save_key(tmp_path, ADDRESS, "")
+    assert [has_stored_key(tmp_path, address) for address in (ADDRESS, OPENAI_ADDRESS)] == [True, False]
+    assert [delete_key(tmp_path, address) for address in (OPENAI_ADDRESS, ADDRESS, ADDRESS)] == [False, True, False]
     assert list(tmp_path.iterdir()) == []
 
 

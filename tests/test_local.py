@@ -70,6 +70,7 @@ def test_interrupt_stops_the_wait_for_a_download(monkeypatch):
             raise Cancelled
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: None)
     with pytest.raises(Cancelled):
         LocalRewriter("some/model").rewrite(RUG, 10, check_cancelled)
     released.set()

@@ -17,9 +17,12 @@ def export(audit: Audit, folder: Path) -> tuple[Path, Path, Path]:
     rows, (table, data, picture) = audit.ranked(), (folder / f"audit.{kind}" for kind in ("csv", "json", "png"))
     # Without the BOM, Excel takes the file for a legacy encoding.
     with table.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows([Row._fields, *(map(_inert, row) for row in rows)])
+        lines = [(*Row._fields, *audit.about), *(map(_inert, (*row, *audit.about.values())) for row in rows)]
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
     with data.open("w", encoding="utf-8") as file:
         about = {"prompts": len(audit.entries), "complete": audit.is_complete, "notes": sorted(audit.notes)}
-        json.dump({**about, "results": [row._asdict() for row in rows]}, file, ensure_ascii=False, indent=1)
-    draw_histogram(rows, picture)
+        json.dump(
+            {**audit.about, **about, "results": [row._asdict() for row in rows]}, file, ensure_ascii=False, indent=1
+        )
+    draw_histogram(rows, str(audit.subject or ""), picture)
     return table, data, picture

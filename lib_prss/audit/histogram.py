@@ -8,13 +8,14 @@ from .ranking import Row
 BINS = 50
 
 
-def draw_histogram(rows: Sequence[Row], path: Path) -> None:
+def draw_histogram(rows: Sequence[Row], subject: str, path: Path) -> None:
     # Slow to import, and not needed until an audit ends.
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 2.8), dpi=150, layout="constrained")
     axes = figure.subplots()
-    axes.set(xlabel="Score", ylabel="Prompts")
+    axes.set_xlabel(f"Score on {subject}" if subject else "Score", parse_math=False)
+    axes.set_ylabel("Prompts")
     axes.spines[["top", "right"]].set_visible(False)
     if rows:
         threshold, highest = rows[0].threshold, max(row.score for row in rows)

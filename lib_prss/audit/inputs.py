@@ -84,19 +84,19 @@ def _read_file(path: Path, name: str, is_caption: bool = False) -> Iterator[Entr
     raise Refused(f"{name}: PRSS reads .txt, .csv, .tsv, .jsonl, .caption and .png files, and folders.")
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[list[Path]]:
+def _walk(folder: Path, seen: set[Path], may_read: Callable[[Path], bool]) -> Iterator[list[Path]]:
     """What each folder holds, less hidden names. `os.walk` would pass over unreadable and linked ones in silence."""
     seen.add(folder.resolve())
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     yield paths
     for path in paths:
-        if path.is_dir() and path.resolve() not in seen:
-            yield from _walk(path, seen)
+        if path.is_dir() and path.resolve() not in seen and may_read(path):
+            yield from _walk(path, seen, may_read)
 
 
 def _read_folder(folder: Path, may_read: Callable[[Path], bool]) -> Iterator[Entry]:
     """Captions, and the prompts of WebUI pictures that have none, at any depth."""
-    for paths in _walk(folder, set()):
+    for paths in _walk(folder, set(), may_read):
         captioned = {path.stem for path in paths if path.suffix.lower() in CAPTIONS}
         for path in paths:
             kind = path.suffix.lower()

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..errors import PrssError
 from .inputs import Entry
 
 
@@ -23,12 +24,33 @@ class Row(NamedTuple):
     source: str
 
 
+class Subject(NamedTuple):
+    """What the scores hold for."""
+
+    checkpoint: str
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.checkpoint} at {self.width}x{self.height}"
+
+
 @dataclass
 class Audit:
     entries: list[Entry]
     results: dict[str, Result] = field(default_factory=dict)
     # What the host remarked on, such as a LoRA that it could not find.
     notes: set[str] = field(default_factory=set)
+    subject: Subject | None = None
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return self.subject._asdict() if self.subject else {}
+
+    def go_on_with(self, subject: Subject) -> None:
+        if self.subject not in (None, subject):
+            raise PrssError("The checkpoint was changed during the audit.")
+        self.subject = subject
 
     @property
     def prompts(self) -> list[str]:
@@ -59,4 +81,5 @@ class Audit:
         flagged, scored, total = self.flagged_count, len(self.scored()), len(self.entries)
         found = f"{flagged:,} of {scored:,} flagged as memorized ({flagged / scored:.1%})." if scored else ""
         stopped = "" if self.is_complete else f"Stopped after {scored:,} of {total:,} prompts."
-        return " ".join(filter(None, [stopped, found, *sorted(self.notes)]))
+        subject = f"Scored on {self.subject}." if self.subject and scored else ""
+        return " ".join(filter(None, [stopped, found, subject, *sorted(self.notes)]))

@@ -6,7 +6,7 @@ from typing import Any
 import requests
 
 from ..errors import PrssError
-from .ranking import Audit, Result
+from .ranking import Audit, Result, Subject
 from .request import ROUTE
 
 # Few enough that the longest prompts fit in a request, and that little is lost to an interruption.
@@ -19,7 +19,7 @@ ADVICE = {
 }
 
 
-def _ask(address: str, login: str | None, body: Mapping[str, Any]) -> tuple[list[Result], list[str]]:
+def _ask(address: str, login: str | None, body: Mapping[str, Any]) -> tuple[list[Result], list[str], Subject | None]:
     user, _, password = (login or "").partition(":")
     try:
         response = requests.post(
@@ -32,7 +32,10 @@ def _ask(address: str, login: str | None, body: Mapping[str, Any]) -> tuple[list
         raise PrssError(f"The WebUI answered {response.status_code}. {reason}")
     try:
         answer = response.json()
-        return [Result(*(found[key] for key in Result._fields)) for found in answer["results"]], answer["notes"]
+        # An older PRSS does not say what it scored on.
+        subject = Subject(*(answer[key] for key in Subject._fields)) if "checkpoint" in answer else None
+        results = [Result(*(found[key] for key in Result._fields)) for found in answer["results"]]
+        return results, answer["notes"], subject
     except (ValueError, KeyError, TypeError):
         raise PrssError(f"The answer is not an audit. {ADVICE[404]}") from None
 
@@ -42,7 +45,9 @@ def score_remotely(audit: Audit, address: str, login: str | None, settings: Mapp
     prompts = audit.prompts
     for start in range(0, len(prompts), PROMPTS_PER_REQUEST):
         sent = prompts[start : start + PROMPTS_PER_REQUEST]
-        results, notes = _ask(address, login, {"prompts": sent, **settings})
+        results, notes, subject = _ask(address, login, {"prompts": sent, **settings})
+        if subject:
+            audit.go_on_with(subject)
         audit.add(results)
         audit.notes.update(notes)
         yield

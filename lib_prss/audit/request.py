@@ -1,6 +1,7 @@
 """The body of `POST /prss/v1/audit`, its limits, and its answer."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..errors import Refused
@@ -21,10 +22,10 @@ class AuditRequest(NamedTuple):
     options: dict[str, Any]
 
 
-def check_size(width: Any, height: Any) -> tuple[int, int]:
-    for name, side in (("width", width), ("height", height)):
+def check_size(width: Any, height: Any, names: Sequence[str] = ("'width'", "'height'")) -> tuple[int, int]:
+    for name, side in zip(names, (width, height), strict=True):
         if type(side) not in (int, float) or side not in SIDES:
-            raise Refused(f"'{name}' must be a multiple of 8 from {SIDES[0]} to {SIDES[-1]}, not {side!r:.60}.")
+            raise Refused(f"{name} must be a multiple of 8 from {SIDES[0]} to {SIDES[-1]}, not {side!r:.60}.")
     return int(width), int(height)
 
 
@@ -51,4 +52,4 @@ def parse_request(body: bytes) -> AuditRequest:
 
 def answer(audit: Audit) -> dict[str, Any]:
     results = [result._asdict() for result, _ in audit.scored()]
-    return {"results": results, "complete": audit.is_complete, "notes": sorted(audit.notes)}
+    return {"results": results, "complete": audit.is_complete, "notes": sorted(audit.notes), **audit.about}

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from ..audit.export import export
 from ..audit.inputs import Entry, read_pasted, read_path
-from ..audit.ranking import Audit
+from ..audit.ranking import Audit, Subject
 from ..audit.remote import score_remotely
 from ..audit.request import OPTIONS
 from ..audit.text import decode
@@ -67,6 +67,7 @@ def _on_model(audit: Audit, args: Namespace) -> bool:
         args.device = str(state.device)
     guard = replace(guard_from(args), check_cancelled=lambda: _cancel() if stop.is_set() else None)
     model = model_from(args)
+    audit.go_on_with(Subject(str(args.model), 8 * model.shape[-1], 8 * model.shape[-2]))
     # Whole chunks are dealt out, so every prompt is in the same batch however many processes there are.
     share = chunks(audit.prompts, args.signal)[state.process_index :: state.num_processes]
     name = f"PRSS audit, process 1 of {state.num_processes}" if state.num_processes > 1 else "PRSS audit"

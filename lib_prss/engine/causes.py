@@ -52,8 +52,11 @@ def _embeddings(guard: Guard, stage: StageRecord, prompt: Prompt) -> tuple[str, 
 
 
 def _causes(guard: Guard, stage: StageRecord, copy: Tensor | None) -> Causes:
-    found = Causes(_source_strength(stage, copy), _is_the_negatives(stage, copy))
-    if found != Causes() and not stage.detection.flagged:
+    # Other words would only hide such a source from the check.
+    if (strength := _source_strength(stage, copy)) is not None:
+        return Causes(source_strength=strength)
+    found = Causes(negative=_is_the_negatives(stage, copy))
+    if found.negative and not stage.detection.flagged:
         return found
     prompt = Prompt(stage.request.prompt, stage.detector.model.names)
     if _is_the_loras(stage, copy):

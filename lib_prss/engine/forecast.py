@@ -12,29 +12,25 @@ from .image import ImageRecord
 from .loop import Drawing, draw_checked, open_stage
 from .reporting import report
 
-STAGE = "base"
-
 
 class SketchCanvas:
-    stage_names: tuple[str, ...] = (STAGE,)
-
     def __init__(self, guard: Guard, probe: Probe, image: ImageRecord) -> None:
-        self.guard, self.probe, self.image = guard, probe, image
+        self.guard, self.probe, self.image, self.stage_names = guard, probe, image, tuple(image.stages)
 
     def draw(self, wanted: Sequence[ImageRecord], lora_share: float) -> Drawing:
-        probe, prompt = self.probe, self.image.prompt
-        noises = self.image.noise([STAGE], probe.latent / probe.sigma)[None]
+        probe, (stage,) = self.probe, self.image.stages.values()
+        noises = self.image.noise(self.stage_names, probe.latent / probe.sigma)[None]
         if not wanted:
             return Drawing(noises, None)
-        text = (self.image.stages[STAGE].plan or Plan(prompt)).texts(probe.model, prompt)[0]
+        text = (stage.plan or Plan(stage.request.prompt)).texts(probe.model, stage.request.prompt)[0]
         with probe.model.networks_at(lora_share):
-            return Drawing(sketch(probe.predictor, [text], noises, self.guard.check_cancelled), STAGE)
+            return Drawing(sketch(probe.predictor, [text], noises, self.guard.check_cancelled), stage.name)
 
 
-def forecast(guard: Guard, probe: Probe, prompt: str) -> Report:
-    """Here "protected" means that an alternative is ready."""
-    check_length(prompt)
+def forecast(guard: Guard, probe: Probe, prompt: str, hires_prompt: str | None = None) -> Report:
+    """Here "protected" means that an alternative is ready. A hires prompt is judged in the prompt's place."""
+    check_length(judged := hires_prompt or prompt)
     image = ImageRecord(prompt)
-    open_stage(guard, STAGE, [image], [Request(prompt)], [probe])
+    open_stage(guard, "hires" if hires_prompt else "base", [image], [Request(judged)], [probe])
     draw_checked(guard, SketchCanvas(guard, probe, image), [image])
     return report(guard, image)

@@ -1,5 +1,6 @@
 """Headless Chromium on the real WebUI's page. A test module imports the `page` fixture from here."""
 
+import os
 import re
 import shutil
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ BARE_WEBUI_ERRORS = re.compile(
     r"^Failed to load resource.* at https://cdnjs\.cloudflare\.com/"
     r"|^TypeError: Cannot read properties of undefined \(reading 'props'\)\s+at \S+/assets/Blocks-"
 )
-PATIENCE = 120_000
+PATIENCE = int(os.environ.get("PRSS_PATIENCE", 120)) * 1000
 
 
 @contextmanager

@@ -25,6 +25,12 @@ def open_settings(page, section):
     open_tab(page, section, "settings")
 
 
+def apply_settings(page):
+    page.locator("#settings_result .prose").evaluate("result => result.replaceChildren()")
+    page.locator("#settings_submit").click()
+    expect(page.locator("#settings_result .prose")).to_contain_text("settings changed")
+
+
 def prompt_box(page, tab="txt2img"):
     return page.locator(f"#{tab}_prompt textarea")
 
@@ -35,7 +41,15 @@ def prepare(page, prompt, tab="txt2img", tick=True):
         set_number(page, f"{tab}_{name}", value)
     if tick:
         page.locator(f"#{tab}_prss > .label-wrap").click()
-        expect(page.locator(f"#{tab}_prss-visible-checkbox")).to_be_checked()
+        expect(tick_box(page, tab)).to_be_checked()
+
+
+def tick_box(page, tab="txt2img"):
+    return page.locator(f"#{tab}_prss-visible-checkbox")
+
+
+def choose_on_risk(page, choice, tab="txt2img"):
+    page.locator(f"#{tab}_prss_on_risk").get_by_label(choice).check()
 
 
 def open_advanced(page):
@@ -44,8 +58,12 @@ def open_advanced(page):
 
 def generate(page, tab="txt2img", button="generate"):
     page.locator(f"#html_log_{tab} .performance").evaluate_all("old => old.forEach(node => node.remove())")
+    info = page.locator(f"#generation_info_{tab} textarea")
+    former = info.input_value()
     page.locator(f"#{tab}_{button}").click()
-    expect(page.locator(f"#html_log_{tab} .performance")).to_be_visible()
+    # The log is not drawn again for a job that took as long as the last.
+    ended = "([log, info, former]) => document.querySelector(log) || info.value !== former"
+    page.wait_for_function(ended, arg=[f"#html_log_{tab} .performance", info.element_handle(), former], polling=100)
     expect(page.locator(f"#{tab}_interrupt")).to_be_hidden()
 
 
@@ -68,8 +86,8 @@ def check(page, tab="txt2img"):
     return page.locator(f"#{tab}_prss_checked .prose")
 
 
-def picture(page):
-    address = page.locator("#txt2img_gallery [data-testid=detailed-image]").get_attribute("src")
+def picture(page, tab="txt2img"):
+    address = page.locator(f"#{tab}_gallery [data-testid=detailed-image]").get_attribute("src")
     return Image.open(BytesIO(page.request.get(address).body()))
 
 
@@ -84,3 +102,13 @@ def plot(page, axis, values):
     choose(page, "script_txt2img_xyz_plot_x_type", axis)
     page.locator("#script_txt2img_xyz_plot_x_values textarea").fill(values)
     page.locator("#script_txt2img_xyz_plot_include_lone_images input").check()
+
+
+def progress_texts(page):
+    """Starts noting all that a progress bar says. The result reads the notes."""
+    page.evaluate("""() => {
+        opts.live_preview_refresh_period = 20;
+        window.said = "";
+        onUiUpdate(() => document.querySelectorAll(".progressDiv").forEach(bar => said += bar.innerText));
+    }""")
+    return lambda: page.evaluate("said")

@@ -17,13 +17,15 @@ from lib_prss.cli.main import main
 from tests.hosts.real import run
 from tests.prompts import MEMORIZED, ORDINARY
 
-from .browser import open_page, open_tab
+from .browser import open_page, open_tab, wait_until_loaded
+from .controls import set_number
 
 SCHEMA = "/prss/v1/schema"
 SIZE = {"width": 128, "height": 128}
 EVERYDAY = [prompt for prompt, _ in ordinary_prompts(3000, seed=5)]
 MARKUP = "<img src=x onerror=alert(1)> <b>bold</b> &amp;"
 FORMULA = "=1+1"
+ENTER_UNSEEN = "(box, value) => { box.value = value; updateInput(box); }"
 
 
 def audit(webui, prompts, **more):
@@ -122,8 +124,9 @@ def ask_by_command(address, folder):
 
 def test_the_command_asks_a_running_webui(webui, tmp_path):
     assert ask_by_command(webui.address, tmp_path) == 1
-    results = json.loads((tmp_path / "audit.json").read_text())["results"]
-    assert (len(results), results[0]["prompt"]) == (71, MEMORIZED)
+    found = json.loads((tmp_path / "audit.json").read_text())
+    assert (len(found["results"]), found["results"][0]["prompt"]) == (71, MEMORIZED)
+    assert (found["checkpoint"], found["width"]) == ("testbed.safetensors", 128)
 
 
 class Tab:
@@ -194,6 +197,54 @@ def test_the_tab_reads_open_folders_and_stops_when_told(tab, tmp_path):
     assert tab.part("results", ".rows").bounding_box()["width"] <= 480
 
 
+def test_the_tab_takes_txt2imgs_size_outlasts_a_reload_and_names_what_it_scored(webui, tmp_path):
+    with open_page(webui.address) as page:
+        set_number(page, "txt2img_width", 192)
+        set_number(page, "txt2img_height", 128)
+        open_tab(page, "PRSS")
+        expect(page.locator("#prss_audit_width input[type=number]")).to_have_value("192")
+        page.locator("#prss_audit_text textarea").evaluate(ENTER_UNSEEN, "\n".join(map(str, range(10_000))))
+        page.locator("#prss_audit_start").click()
+        expect(page.locator("#prss_audit_status .prose")).to_contain_text("Scored")
+
+        page.reload()
+        wait_until_loaded(page)
+        tab = Tab(page)
+        expect(tab.part("status", "progress")).to_be_visible()
+        expect(tab.part("start")).to_be_disabled()
+        tab.part("stop").click()
+        expect(tab.status).to_contain_text("Scored on testbed.safetensors at 192x128.")
+        page.screenshot(path=tmp_path / "reloaded.png")
+        with page.expect_download() as download:
+            tab.part("exports", "a[download='audit.json']").click()
+        exported = json.loads(download.value.path().read_text())
+        assert [exported[key] for key in ("checkpoint", "width", "height")] == ["testbed.safetensors", 192, 128]
+
+        page.evaluate("localSet('prss_browser', 'a stranger')")
+        tab.part("resume").dispatch_event("click")
+        expect(tab.status).to_contain_text("Finds the prompts")
+        expect(tab.rows).to_have_count(0)
+
+
+@pytest.mark.parametrize("is_opened", [False, True])
+def test_a_webui_that_others_can_reach_reads_only_opened_folders(webui, installation, tmp_path, is_opened):
+    for name, prompt in (("opened", MEMORIZED), ("other", "a secret")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.txt").write_text(prompt)
+    (tmp_path / "opened/link").symlink_to(tmp_path / "other")
+    # The host counts any server name as it does --listen and --share.
+    flags = ["--server-name", "127.0.0.1", *(["--prss-audit-folder", tmp_path / "opened"] if is_opened else [])]
+    with installation.launch(*flags) as host, open_page(host.address) as page:
+        tab = Tab(page)
+        expect(tab.part("folder")).to_be_visible(visible=is_opened)
+        page.screenshot(path=tmp_path / "folders.png")
+        outcomes = ["1 of 1 flagged", "reads only the folders"] if is_opened else ["others can reach"] * 2
+        for name, outcome in zip(["opened", "opened/../other"], outcomes, strict=True):
+            tab.part("folder", "input").evaluate(ENTER_UNSEEN, f"{tmp_path}/{name}")
+            tab.audit(outcome)
+            assert "a secret" not in page.content()
+
+
 def statuses(host, client=requests, **login):
     """Of both routes. An empty audit is refused, but only after the login."""
     asked = client.get(host.address + SCHEMA, **login), client.post(host.address + ROUTE, json={}, **login)
@@ -230,8 +281,7 @@ def test_a_locked_down_webui_has_no_routes_and_reads_no_folders(webui, installat
             expect(tab.part("folder")).to_be_hidden()
             tab.part("text", "textarea").fill(MEMORIZED)
             tab.audit("1 of 1 flagged")
-            hidden = "(box, value) => { box.value = value; updateInput(box); }"
-            tab.part("folder", "input").evaluate(hidden, str(tmp_path))
+            tab.part("folder", "input").evaluate(ENTER_UNSEEN, str(tmp_path))
             tab.audit("--hide-ui-dir-config")
     finally:
         undo.unlink()

@@ -1,5 +1,6 @@
 """Installing, launch flags, and keeping the key secret."""
 
+import json
 import runpy
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 import requests
+from PIL import Image
 
 from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.similarity import is_copy
@@ -22,12 +24,39 @@ from .test_jobs import JOBS, assert_family_works
 
 KEY = "sk-test-0123456789abcdef"
 CHAT = {**ON, "rewriter": "chat"}
+PREVIEW = {"prompt": MEMORIZED, "negative_prompt": "", "steps": 10, "sampler_name": "Euler", "cfg_scale": 7, "seed": 1}
+TRAINING = {
+    **{f"preview_{key}": value for key, value in PREVIEW.items()},
+    **dict.fromkeys(["training_width", "training_height", "preview_width", "preview_height"], 128),
+    **dict.fromkeys(["batch_size", "gradient_step", "create_image_every", "preview_from_txt2img"], 1),
+    **dict.fromkeys(["varsize", "shuffle_tags", "tag_drop_out", "use_weight", "save_embedding_every"], 0),
+    "id_task": "",
+    "steps": 2,
+    "learn_rate": "0.001",
+    "clip_grad_mode": "disabled",
+    "clip_grad_value": "0.1",
+    "latent_sampling_method": "once",
+    "template_filename": "subject.txt",
+    "save_image_with_stored_embedding": False,
+}
 
 
 def test_install_from_url_only_adds_packages(webui, installation):
     assert webui.packages_before <= installation.pip("freeze")
     assert any(line.startswith("openai==") for line in installation.pip("freeze"))
     assert installation.pip("check") <= webui.complaints_before
+
+
+def test_a_webui_that_lacked_openai_can_chat_without_a_restart(webui):
+    if any(line.startswith("openai==") for line in webui.packages_before):
+        pytest.skip("this WebUI had openai already")
+    with (
+        ChatServer(describe(WHOLE.content)) as server,
+        webui.configured(prss_chat_address=server.address, prss_chat_model="install-test"),
+    ):
+        (report,) = webui.generate(MEMORIZED, CHAT).reports
+    assert (report["note"], report["alternatives"][0]["prompt"]) == (None, describe(WHOLE.content))
+    assert server.requests[0].headers["user-agent"].startswith("OpenAI/Python")
 
 
 def test_a_failed_install_is_not_fatal(tmp_path):
@@ -126,6 +155,37 @@ def test_a_forced_webui_does_not_start_without_prss(stand_in, monkeypatch, force
     monkeypatch.setitem(sys.modules, "lib_prss.hosts.webui.script", None)
     with pytest.raises(outcome):
         runpy.run_path(REPOSITORY / "scripts/prss.py")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [('{"on_riks": "block"}', "no option 'on_riks'"), ('{"on_risk": "blok"}', "not 'blok'"), ("null", "--prss-force")],
+)
+def test_a_typo_in_the_forced_options_stops_the_start(webui, installation, options, cause):
+    with pytest.raises(AssertionError, match=cause) as stopped, installation.launch("--prss-force", options):
+        pass
+    assert "Running on local URL" not in str(stopped.value)
+
+
+def test_a_forced_webui_checks_the_train_tabs_previews(webui, installation, tmp_path):
+    if webui.kind != "a1111":
+        pytest.skip("the forks cannot train")
+    (tmp_path / "data").mkdir()
+    Image.new("RGB", (128, 128), "grey").save(tmp_path / "data/grey.png")
+
+    def previews(host, name):
+        host.post("/sdapi/v1/create/embedding", {"name": name, "num_vectors_per_token": 1, "overwrite_old": True})
+        folders = {"data_root": str(tmp_path / "data"), "log_directory": str(tmp_path / name)}
+        answer = host.post("/sdapi/v1/train/embedding", {**TRAINING, **folders, "embedding_name": name}).json()
+        (host.data / f"embeddings/{name}.pt").unlink()
+        assert answer["info"].endswith("error: None")
+        return [Image.open(path) for path in (tmp_path / name).glob("**/images/*.png")]
+
+    assert list(map(is_copy, previews(webui, "plain"))) == [True, True]
+    for on_risk, verdict in (("protect", "protected"), ("block", "withheld")):
+        with installation.launch("--prss-force", json.dumps({"on_risk": on_risk})) as host:
+            saved = previews(host, on_risk)
+        assert [(is_copy(each), f"PRSS: {verdict}" in each.info["parameters"]) for each in saved] == [(False, True)] * 2
 
 
 def test_a_forced_webui_neither_delivers_nor_previews_what_only_the_picture_shows(hosted):

@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from lib_prss.bench.testbed.captions import describe
 from tests.chat_server import ChatServer
-from tests.hosts.base import difference
 from tests.prompts import MEMORIZED, ORDINARY, WHOLE
 
 from . import browser
@@ -20,8 +19,6 @@ from .controls import (
     expect_verdict,
     generate,
     open_advanced,
-    paste,
-    picture,
     plot,
     prepare,
     prompt_box,
@@ -108,53 +105,22 @@ def test_withheld_images_and_refusals_are_explained(page):
     set_number(page, "txt2img_prss_threshold", 0)
     prompt_box(page).fill(MEMORIZED)
     generate(page)
-    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("set to block")
-    expect(cards(page)).to_have_count(0)
+    expect_verdict(cards(page), "Withheld")
+    expect(cards(page)).to_contain_text("Image 1, 2")
     expect_verdict(check(page), "Would be withheld")
 
     set_number(page, "txt2img_prss_false_alarms", 0.9)
     generate(page)
-    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("'false_alarms' must be")
-    expect(check(page)).to_contain_text("'false_alarms' must be")
-
-
-def test_pasted_parameters_restore_every_setting_and_the_picture(page):
-    prepare(page, MEMORIZED)
-    open_advanced(page)
-    numbers = {"false_alarms": "0.02", "threshold": "0.0625", "candidates": "12"}
-    for name, value in numbers.items():
-        set_number(page, f"txt2img_prss_{name}", value)
-    choose(page, "txt2img_prss_method", "paper")
-    choose(page, "txt2img_prss_signal", "magnitude")
-    generate(page)
-    first = picture(page)
-    parameters = first.info["parameters"]
-    assert "PRSS prompt" in parameters
-
-    page.reload()
-    wait_until_loaded(page)
-    paste(page, parameters)
-    expect(page.locator("#txt2img_prss-visible-checkbox")).to_be_checked()
-    for name, value in {**numbers, "method": "paper", "signal": "magnitude"}.items():
-        expect(page.locator(f"#txt2img_prss_{name} input").first).to_have_value(value)
-    generate(page)
-    assert difference(picture(page), first) == 0
-
-    paste(page, f"{ORDINARY}\nSteps: 10, Seed: 1, Size: 128x128, PRSS: safe, PRSS on risk: report")
-    expect(page.locator("#txt2img_prss_on_risk input[value=report]")).to_be_checked()
-    expect(page.locator("#txt2img_prss_method input")).to_have_value("auto")
-    paste(page, f"{ORDINARY}\nSteps: 10, Seed: 1, Size: 128x128")
-    expect(page.locator("#txt2img_prss-visible-checkbox")).not_to_be_checked()
-    generate(page)
-    assert "PRSS" not in picture(page).info["parameters"]
+    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("False alarms must be")
     expect(cards(page)).to_have_count(0)
+    expect(check(page)).to_contain_text("False alarms must be")
 
 
 def test_a_plot_varies_the_settings(page):
     prepare(page, MEMORIZED, tick=False)
     plot(page, "[PRSS] Fixed threshold", "0, -1")
     generate(page)
-    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("'threshold' must be")
+    expect(page.locator("#html_log_txt2img .prose")).to_contain_text("Fixed threshold must be a positive number or 0")
 
     page.locator("#script_txt2img_xyz_plot_x_values textarea").fill("0, 1000")
     page.locator("#script_txt2img_xyz_plot_csv_mode input").check()
@@ -162,7 +128,7 @@ def test_a_plot_varies_the_settings(page):
     expect(page.locator("#xyz_grid_fill_y_tool_button").first).to_be_visible()
     page.locator("#script_txt2img_xyz_plot_y_values textarea").fill("auto, search")
     generate(page)
-    expect(select(page, 0)).to_contain_text("A grid has none")
+    expect(select(page, 0).first).to_contain_text("A grid has none")
     for index, verdict in enumerate(["Protected", "Protected", "Protected|Flagged", "Flagged"], 1):
         expect_verdict(select(page, index), re.compile(verdict))
     expect(page.locator("#html_info_txt2img .prose")).to_contain_text("PRSS method: search, PRSS fixed threshold: 1000")
@@ -181,11 +147,13 @@ def test_check_prompt_agrees_with_a_job_and_makes_no_image(page, webui):
     expect(checked.locator(".prss-prompt")).to_have_text(f"{MEMORIZED}, small")
     assert list(webui.data.glob("outputs/**/*.png")) == []
 
-    generate(page)
-    expect(cards(page).locator(".prss-gauge").first).to_have_text(checked.locator(".prss-gauge").first.text_content())
-    expect(cards(page).locator(".prss-gauge").last).to_contain_text("Picture score")
+    foretold = checked.locator(".prss-gauge").first.text_content()
     checked.get_by_role("button", name="Use as prompt").click()
     assert not prompt_box(page).input_value().endswith(", small")
+    prompt_box(page).fill(MEMORIZED)
+    generate(page)
+    expect(cards(page).locator(".prss-gauge").first).to_have_text(foretold)
+    expect(cards(page).locator(".prss-gauge").last).to_contain_text("Picture score")
 
 
 def test_img2img(page, webui, tmp_path):

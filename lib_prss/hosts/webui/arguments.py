@@ -8,7 +8,7 @@ from typing import Any
 from modules import shared
 
 from ...errors import Refused
-from ...options import Options
+from ...options import BadOption, Options
 
 CONTROLS = ("enabled", "on_risk", "method", "signal", "false_alarms", "threshold", "candidates", "replay")
 
@@ -41,7 +41,14 @@ def _requested(args: Sequence[Any], axes: Mapping[str, Any]) -> Options:
         values |= {"enabled": True, **axes}
     if axes.get("threshold") == 0:
         values["threshold"] = None
-    return Options.parse(values)
+    return Options.parse(values) if isinstance(sent, dict) else from_controls(values)
+
+
+def from_controls(values: Mapping[str, Any]) -> Options:
+    try:
+        return Options.parse(values)
+    except BadOption as error:
+        raise Refused(error.on_page) from None
 
 
 def read_options(args: Sequence[Any], axes: Mapping[str, Any] | None = None) -> Options:

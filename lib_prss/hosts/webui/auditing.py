@@ -9,9 +9,9 @@ from typing import Any
 
 from modules import extra_networks, shared
 
-from ...audit.ranking import Audit
+from ...audit.ranking import Audit, Subject
 from ...audit.scoring import chunks, score_chunk
-from ...errors import Cancelled, PrssError
+from ...errors import Cancelled
 from ...model.batching import rows_at_once
 from ...model.protocol import latent_shape
 from . import services
@@ -45,14 +45,12 @@ def score_in_turns(
     guard = services.make_guard(replace(read_options([chosen]), rewriter="edits"))
     guard = replace(guard, check_cancelled=check_cancelled)
     texts = {prompt: as_sampled(prompt, styles=[]) for prompt in audit.prompts}
-    shape, checkpoints = latent_shape(*size), set()
+    shape = latent_shape(*size)
     with suppress(Cancelled):
         for tags, chunk in _turns(texts, guard.options.signal):
             with turn_in_queue("prss audit"), standby_model(*size, tags) as model:
                 check_cancelled()
-                checkpoints.add(model.checkpoint.filename)
-                if len(checkpoints) > 1:
-                    raise PrssError("The checkpoint was changed during the audit.")
+                audit.go_on_with(Subject(model.checkpoint.name, *size))
                 shared.state.job_no, shared.state.job_count = len(audit.results), len(texts)
                 services.show_progress(f"auditing ({len(audit.results):,} of {len(texts):,})")
                 if batches_both_prompts():

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from modules import progress, shared
@@ -11,20 +11,11 @@ from modules import progress, shared
 from ...errors import PrssError, Withheld
 from ...memory import Memory
 from ...report import Report
+from .host_scripts import selected_script
+from .outcome import Outcome
 
 RUNS_KEPT = 16
 _runs = Memory(RUNS_KEPT)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Of one image, or of a job that PRSS stopped for the reason given in the report's place."""
-
-    report: Report | str
-    # From 1: among a script's jobs if there are several, and within the job.
-    job: int | None = None
-    image: int | None = None
-    seed: int | None = None
 
 
 @contextmanager
@@ -34,14 +25,15 @@ def recording(p: Any, reports: Mapping[int, Report]) -> Iterator[None]:
     # The host's scripts say so just before each job. A plot counts its cells row by row, whatever it draws first.
     counted = re.fullmatch(r"(\d+) out of \d+", str(getattr(shared.state, "job", "")))
     job = int(counted[1]) if counted else None
+    outcome = partial(Outcome, job=job, is_cell=selected_script(p) == "x/y/z plot")
     try:
         yield
     except PrssError as error:
         if not isinstance(error, Withheld):
-            outcomes.append(Outcome(str(error), job))
+            outcomes.append(outcome(str(error)))
         raise
     finally:
-        outcomes += [Outcome(report, job, place + 1, p.all_seeds[place]) for place, report in reports.items()]
+        outcomes += [outcome(report, image=place + 1, seed=p.all_seeds[place]) for place, report in reports.items()]
 
 
 def outcomes_of(task: str) -> list[Outcome]:

@@ -7,8 +7,8 @@ from typing import Any
 from modules import script_callbacks, scripts, shared
 
 from . import arguments, patching, privacy, services, settings
-from .jobs import interception, upscales
-from .page import audit_tab, check, forms, gallery, panel, refusals, xyz
+from .jobs import interception, unscripted, upscales
+from .page import audit_runs, audit_tab, check, forms, gallery, panel, pasting, refusals, xyz
 
 
 class PrssScript(scripts.Script):
@@ -24,8 +24,9 @@ class PrssScript(scripts.Script):
         return scripts.AlwaysVisible
 
     def ui(self, is_img2img: bool) -> list[Any]:
-        controls = panel.build("img2img" if is_img2img else "txt2img")
-        self.infotext_fields = panel.paste_fields(controls)
+        tab = "img2img" if is_img2img else "txt2img"
+        controls = panel.build(tab)
+        self.infotext_fields = pasting.build(tab, controls)
         return list(controls.values())
 
     def after_component(self, component: Any, **kwargs: Any) -> None:
@@ -36,6 +37,8 @@ class PrssScript(scripts.Script):
         elif name == f"generation_info_{tab}":  # the last of the components that these need
             gallery.connect(tab, self.page)
             check.connect(tab, self.page, self.controls)
+            if tab == "txt2img":
+                pasting.connect_send_buttons(self.page, self.controls)
 
     def setup(self, p: Any, *args: Any) -> None:
         if not arguments.is_plainly_off(args):
@@ -43,6 +46,7 @@ class PrssScript(scripts.Script):
 
     def before_process(self, p: Any, *args: Any) -> None:
         axes = xyz.chosen(p)
+        unscripted.announce(p)
         if arguments.is_plainly_off(args) and not axes:
             interception.stand_down()
         else:
@@ -61,6 +65,9 @@ def _add_routes(_: Any, app: Any) -> None:
 
 
 def register() -> None:
+    if arguments.is_forced():
+        arguments.read_options([])  # a bad option must stop the start, and not each job
+        unscripted.start_guarding()
     callbacks: dict[str, list[Callable[..., Any]]] = {
         "ui_settings": [settings.add_settings, forms.add_forms],
         "ui_tabs": [audit_tab.build],
@@ -69,7 +76,7 @@ def register() -> None:
         "cfg_denoiser": [interception.on_denoiser],
         "cfg_denoised": [interception.on_denoised],
         "before_image_saved": [upscales.label_saved],
-        "script_unloaded": [interception.stand_down, patching.until_unloaded.close],
+        "script_unloaded": [interception.stand_down, audit_runs.stop_all, patching.until_unloaded.close],
     }
     for event, functions in callbacks.items():
         for function in functions:

@@ -32,5 +32,5 @@ def check_cancelled() -> None:
 
 
 def make_guard(options: Options) -> Guard:
-    rewriter = settings.make_rewriter(options.rewriter)
+    rewriter = settings.make_rewriter(options.rewriter, show_progress)
     return Guard(options, calibrations(), rewriter, *_memories(), show_progress, check_cancelled)

@@ -1,16 +1,18 @@
 """The Settings category. It alone names a chat server: requests cannot set any of it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 from modules import options, paths, shared
 
+from ...errors import Refused
 from ...mitigate.rewrite import Rewriter
 from ...mitigate.rewrite.chat import ChatRewriter
 from ...mitigate.rewrite.edits import EditsRewriter
 from ...mitigate.rewrite.keys import key_for
-from ...mitigate.rewrite.local import DEFAULT_MODEL, LocalRewriter
+from ...mitigate.rewrite.local import DEFAULT_MEGABYTES, DEFAULT_MODEL, LocalRewriter
 
 CATEGORY = "prss"
 REWRITER = ("prss_rewriting", "PRSS rewriter")
@@ -22,20 +24,21 @@ def data_folder() -> Path:
     return Path(paths.data_path) / ".prss"
 
 
-def make_rewriter(choice: str) -> Rewriter:
+def make_rewriter(choice: str, show_progress: Callable[[str], None] = lambda _: None) -> Rewriter:
     opts = shared.opts
     choice = opts.prss_rewriter if choice == "auto" else choice
     if choice == "chat":
         key = key_for(data_folder(), opts.prss_chat_address)
         return ChatRewriter(opts.prss_chat_address, opts.prss_chat_model, key, float(opts.prss_chat_deadline))
-    return LocalRewriter(opts.prss_local_model.strip()) if choice == "local" else EditsRewriter()
+    return LocalRewriter(opts.prss_local_model.strip(), show_progress) if choice == "local" else EditsRewriter()
 
 
-def is_frozen(name: str) -> bool:
-    """Whether any of the host's three --freeze flags covers this setting."""
+def refuse_if_frozen(name: str) -> None:
+    """By any of the host's three --freeze flags."""
     flags, section = shared.cmd_opts, shared.opts.data_labels[name].section[0]
     listed = f"{flags.freeze_settings_in_sections or ''},{flags.freeze_specific_settings or ''}".split(",")
-    return bool(flags.freeze_settings or {name, section} & set(map(str.strip, listed)))
+    if flags.freeze_settings or {name, section} & set(map(str.strip, listed)):
+        raise Refused("Settings are frozen.")
 
 
 def add_options(section: tuple[str, str], infos: dict[str, Any]) -> None:
@@ -49,7 +52,8 @@ def add_settings() -> None:
     option = shared.OptionInfo
     infos = {
         "prss_rewriter": option("edits", "Rewriter", gr.Radio, {"choices": ["edits", "local", "chat"]}).info(
-            "edits is built in; local downloads a language model; chat sends flagged passages to the server below"
+            f"edits is built in; local downloads its model at first use, {DEFAULT_MEGABYTES} MB for {DEFAULT_MODEL}; "
+            "chat sends flagged passages to the server below"
         ),
         "prss_local_model": option(DEFAULT_MODEL, "Local model").info("a Hugging Face name or a folder"),
         "prss_chat_address": option("", "Chat server address").info("such as https://api.openai.com/v1"),

@@ -11,12 +11,23 @@ OPENAI_ADDRESS = "https://api.openai.com/v1"
 
 
 def save_key(folder: Path, address: str, key: str) -> None:
-    """Stores the key for this address. An empty key deletes it."""
-    stored = _key_file(folder, address)
-    if key.strip():
-        write_atomically(stored or folder / f"{_prefix(address)}-{secrets.token_hex(16)}", key.strip().encode())
-    elif stored:
+    path = _key_file(folder, address) or folder / f"{_prefix(address)}-{secrets.token_hex(16)}"
+    write_atomically(path, key.strip().encode())
+
+
+def delete_key(folder: Path, address: str) -> bool:
+    """Whether there was one."""
+    if stored := _key_file(folder, address):
         stored.unlink()
+    return bool(stored)
+
+
+def has_stored_key(folder: Path, address: str) -> bool:
+    return _key_file(folder, address) is not None
+
+
+def same_address(one: str, other: str) -> bool:
+    return _normal(one) == _normal(other)
 
 
 def key_for(folder: Path, address: str) -> str:

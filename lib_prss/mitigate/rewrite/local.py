@@ -1,8 +1,8 @@
 """Rewrites by a small T5 model on the CPU."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +11,12 @@ import torch
 from ...errors import Cancelled
 from ...prompts.syntax import words_of
 from . import Passage, RewriterError
-from .waiting import wait_for
+from .download import model_folder
 
-DEFAULT_MODEL = "google/flan-t5-base"
+DEFAULT_MODEL, DEFAULT_MEGABYTES = "google/flan-t5-base", 948
 MAX_CHARACTERS = 500
 # Left to itself, such a model copies the passage. It may not repeat a run of this many tokens.
 LONGEST_ECHO = 5
-
-
-@cache
-def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(name, allow_patterns=["*.json", "*.model", "*.safetensors"]))
-
-
-def model_folder(name: str, check_cancelled: Callable[[], None]) -> Path:
-    """An interrupted download goes on in the background, for the next job."""
-    if not name:
-        raise RewriterError("no local model is set")
-    if Path(name).is_dir():
-        return Path(name)
-    folder = wait_for(partial(_download, name), check_cancelled)
-    if error := folder.exception():
-        raise RewriterError("the local model is not a folder, and could not be downloaded") from error
-    return folder.result()
 
 
 def _keep_in_float(network: torch.nn.Module) -> None:
@@ -65,6 +46,7 @@ def load_model(folder: Path) -> tuple[Any, Any]:
 @dataclass(frozen=True)
 class LocalRewriter:
     model: str = DEFAULT_MODEL  # a hub name or a folder
+    show_progress: Callable[[str], None] = field(default=lambda _: None, compare=False)
     name = "local"
 
     def rewrite(self, passage: Passage, count: int, check_cancelled: Callable[[], None]) -> list[str]:
@@ -72,7 +54,9 @@ class LocalRewriter:
             raise RewriterError(f"the local model takes at most {MAX_CHARACTERS} characters")
         if not words_of(passage.text):
             return []
-        tokenizer, network = load_model(model_folder(self.model.strip(), check_cancelled))
+        folder = model_folder(self.model.strip(), check_cancelled, self.show_progress)
+        self.show_progress("asking the local rewriter")
+        tokenizer, network = load_model(folder)
         request = tokenizer(f"Paraphrase this sentence: {passage.text}", return_tensors="pt")
         own = len(tokenizer(passage.text).input_ids)
 

@@ -21,6 +21,7 @@ from ....report import Report
 from .. import infotext, runs
 from ..adapters import adapter
 from ..arguments import is_forced
+from ..host_scripts import selected_script
 from . import upscales
 from .passes import Pass, calling_script, left_out, with_passes
 from .sampling_pass import SamplingPass
@@ -158,10 +159,9 @@ class Job:
 
     def _can_leave_gaps(self) -> bool:
         """Most scripts pick results by position, such as the tiles of an upscale. In an inner pass ours may not run."""
-        if self.outer:
+        if self.outer or not self.p.script_args:
             return False
-        number = self.p.script_args[0]
-        return not number or self.p.scripts.selectable_scripts[number - 1].title().lower() in SCRIPTS_THAT_TAKE_GAPS
+        return selected_script(self.p) in ("", *SCRIPTS_THAT_TAKE_GAPS)
 
     def drop_withheld(self, images: list[Any]) -> None:
         """Takes withheld images, which are blank by now, out of the batch before the host saves it."""

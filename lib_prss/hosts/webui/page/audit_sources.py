@@ -21,9 +21,32 @@ def upload_folder() -> Path:
     return Path(os.environ.get("GRADIO_TEMP_DIR") or Path(tempfile.gettempdir(), "gradio"))
 
 
+def _opened_folders() -> list[Path]:
+    return [Path(name).resolve() for name in getattr(shared.cmd_opts, "prss_audit_folder", None) or []]
+
+
+def why_no_folders() -> str | None:
+    """A visitor must not read the server's files, unless its operator has opened a folder."""
+    if _opened_folders():
+        return None
+    if shared.cmd_opts.hide_ui_dir_config:
+        return "Folders cannot be read, because the WebUI was started with --hide-ui-dir-config."
+    if shared.cmd_opts.webui_is_non_local:
+        return (
+            "Folders cannot be read, because others can reach this WebUI. "
+            "Upload the files, or start it with --prss-audit-folder."
+        )
+    return None
+
+
+def _is_opened(path: Path) -> bool:
+    opened = _opened_folders()
+    return not opened or any(path.resolve().is_relative_to(folder) for folder in opened)
+
+
 def _may_read(path: Path) -> bool:
     """Hidden files are off limits, as on the host's /file= route, wherever a link leads."""
-    return not any(part.startswith(".") for part in (*path.parts, *path.resolve().parts))
+    return _is_opened(path) and not any(part.startswith(".") for part in (*path.parts, *path.resolve().parts))
 
 
 def _uploaded(file: Any) -> Iterator[Entry]:
@@ -40,9 +63,11 @@ def _on_server(name: str) -> Iterator[Entry]:
     # Windows puts quotes around a copied path.
     if not (name := name.strip().strip('"')):
         return iter(())
-    if shared.cmd_opts.hide_ui_dir_config:
-        raise Refused("Folders cannot be read, because the WebUI was started with --hide-ui-dir-config.")
-    if not _may_read(folder := Path(name).absolute()):
+    if reason := why_no_folders():
+        raise Refused(reason)
+    if not _is_opened(folder := Path(name).absolute()):
+        raise Refused("This WebUI reads only the folders that it was started with, by --prss-audit-folder.")
+    if not _may_read(folder):
         raise Refused("A folder cannot be read here if a name in its path starts with a dot.")
     if not folder.is_dir():
         raise Refused(f"There is no folder {name} on the machine that runs the WebUI.")

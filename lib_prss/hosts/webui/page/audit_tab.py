@@ -1,66 +1,72 @@
 """The PRSS tab."""
 
-import tempfile
-import time
 from collections import deque
-from collections.abc import Iterator
-from pathlib import Path
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gradio as gr
-from modules import errors, shared
+from modules import shared
 
-from ....audit.export import export
 from ....audit.ranking import Audit
-from ....audit.request import OPTIONS, check_size
-from ....errors import PrssError
+from ....audit.request import OPTIONS
+from ....errors import Refused
 from ....options import DECLARED, Options
+from ..arguments import from_controls
 from ..auditing import score_in_turns
+from . import audit_runs
 from . import audit_view as view
-from .audit_sources import read_sources, upload_folder
-from .size import size_sliders
+from .audit_runs import AuditRun
+from .audit_sources import read_sources, why_no_folders
+from .size import checked_size, size_sliders
 
 SECONDS_BETWEEN_UPDATES = 0.5
 INTRODUCTION = "Finds the prompts that the loaded checkpoint has memorized, without drawing any picture."
+Pages = Iterator[tuple[Any, ...]]
 
 
 def _page(status: str, results: str = "", files: list[str] | None = None, is_running: bool = False) -> tuple[Any, ...]:
     return status, results, gr.update(value=files, visible=bool(files)), gr.update(interactive=not is_running)
 
 
-def _run(
-    session: Any, text: str, files: Any, folder: str, width: int, height: int, *chosen: Any
-) -> Iterator[tuple[Any, ...]]:
-    audit, failure, session.is_stopped = Audit([]), "", False
-    options = dict(zip(OPTIONS, chosen, strict=True))
-    options["threshold"] = options["threshold"] or None
-    try:
-        yield _page(view.message("Reading the prompts."), is_running=True)
-        audit = Audit(read_sources(text, files or [], folder))
-        total, shown = len(audit.prompts), time.monotonic()
-        yield _page(view.progress(0, total), is_running=True)
-        for _ in score_in_turns(audit, check_size(width, height), options, lambda: session.is_stopped):
-            if time.monotonic() - shown > SECONDS_BETWEEN_UPDATES:
-                yield _page(view.progress(len(audit.results), total), is_running=True)
-                shown = time.monotonic()
-    except (PrssError, OSError) as error:
-        failure = view.message(str(error), is_error=True)
-    except Exception as error:
-        errors.report("PRSS audit failed", exc_info=True)
-        failure = view.message(f"The audit failed. {error!r}", is_error=True)
-    if not audit.results:
-        yield _page(failure or view.message(audit.summary))
+def _follow(run: AuditRun) -> Pages:
+    while not run.finished.is_set():
+        done, total = len(run.audit.results), len(run.audit.prompts)
+        yield _page(view.progress(done, total) if total else view.message("Reading the prompts."), is_running=True)
+        run.finished.wait(SECONDS_BETWEEN_UPDATES)
+    failure, summary = view.message(run.failure, is_error=True) if run.failure else "", view.message(run.audit.summary)
+    if not run.files:
+        yield _page(failure or summary)
         return
-    (uploads := upload_folder()).mkdir(parents=True, exist_ok=True)
-    # These go with this browser's next audit, or when the WebUI ends. Gradio 3 keeps copies of its own.
-    session.exports = tempfile.TemporaryDirectory(dir=uploads)
-    *tables, histogram = export(audit, Path(session.exports.name))
-    yield _page(failure + view.message(audit.summary), view.results(audit, histogram), list(map(str, tables)))
+    *tables, histogram = run.files
+    yield _page(failure + summary, view.results(run.audit, histogram), list(map(str, tables)))
 
 
-def _stop(session: Any) -> None:
-    session.is_stopped = True
+def _start(browser: str, text: str, files: Any, folder: str, width: Any, height: Any, *chosen: Any) -> Pages:
+    def work(run: AuditRun) -> Iterator[None]:
+        options = dict(zip(OPTIONS, chosen, strict=True))
+        options["threshold"] = options["threshold"] or None
+        from_controls(options)
+        size, run.audit = checked_size(width, height), Audit(read_sources(text, files or [], folder))
+        return score_in_turns(run.audit, size, options, run.stopped.is_set)
+
+    try:
+        yield from _follow(audit_runs.start(browser, work))
+    except Refused as error:
+        yield _page(view.message(str(error), is_error=True))
+
+
+def _resume(browser: str) -> Pages:
+    yield from _follow(run) if (run := audit_runs.of(browser)) else [_page(view.message(INTRODUCTION))]
+
+
+def _stop(browser: str) -> None:
+    if run := audit_runs.of(browser):
+        run.stopped.set()
+
+
+def _as_handler(pages: Callable[..., Pages]) -> Callable[..., Any]:
+    """Without its queue, gradio cannot send updates along the way."""
+    return (lambda *values: deque(pages(*values), 1)[0]) if shared.cmd_opts.no_gradio_queue else pages
 
 
 def _sources() -> list[Any]:
@@ -71,8 +77,12 @@ def _sources() -> list[Any]:
         info="Training captions or WebUI PNGs, on the machine that runs the WebUI.",
         max_lines=1,
         elem_id="prss_audit_folder",
-        **shared.hide_dirs,
+        visible=not why_no_folders(),
     )
+    # The host would keep an earlier start's `visible`, and show a saved path to every visitor.
+    folder.do_not_save_to_config = True
+    if reason := why_no_folders():
+        gr.HTML(view.message(reason), elem_id="prss_audit_no_folders")
     return [text, files, folder]
 
 
@@ -92,21 +102,22 @@ def _settings() -> list[Any]:
 
 def build() -> list[tuple[Any, str, str]]:
     with gr.Blocks(analytics_enabled=False) as tab:
-        # Each browser has its own copy, so Stop ends no one else's audit or job.
-        session = gr.State(SimpleNamespace(is_stopped=False))
         with gr.Row(equal_height=False):
             with gr.Column(scale=2):
                 sources, settings = _sources(), _settings()
                 with gr.Row():
                     start = gr.Button("Audit", variant="primary", elem_id="prss_audit_start")
                     stop = gr.Button("Stop", elem_id="prss_audit_stop")
+                resume = gr.Button(elem_id="prss_audit_resume", visible=False)
             with gr.Column(scale=3):
                 status = gr.HTML(view.message(INTRODUCTION), elem_id="prss_audit_status")
                 results = gr.HTML(elem_id="prss_audit_results")
                 exports = gr.File(label="Export", interactive=False, visible=False, elem_id="prss_audit_exports")
 
-        # Without its queue, gradio cannot send updates along the way.
-        action = (lambda *values: deque(_run(*values), 1)[0]) if shared.cmd_opts.no_gradio_queue else _run
-        start.click(action, [session, *sources, *settings], [status, results, exports, start], show_progress="hidden")
-        stop.click(_stop, [session], queue=False)
+        # The script puts the browser's secret in the button's place, so Stop ends no one else's audit or job.
+        as_browser = {"_js": "(_, ...values) => [prssControls.browser(), ...values]", "show_progress": "hidden"}
+        outputs = [status, results, exports, start]
+        start.click(_as_handler(_start), [start, *sources, *settings], outputs, **as_browser)
+        resume.click(_as_handler(_resume), [resume], outputs, **as_browser)
+        stop.click(_stop, [stop], queue=False, **as_browser)
     return [(tab, "PRSS", "prss")]

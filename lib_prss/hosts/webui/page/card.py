@@ -11,9 +11,9 @@ from ....prompts.words import lost_subjects
 from ....report import Alternative, Report, Trial
 
 HIGHLIGHTED = 2
-SIGNS = {"safe": "✓", "protected": "⇄", "flagged": "!", "withheld": "✕"}
+SIGNS = {"safe": "✓", "protected": "⇄", "flagged": "!", "withheld": "✕", "refused": "✕"}
 FOR_IMAGE = {
-    "safe": ("Safe", "The picture was checked, and the model does not know it by heart. It is unchanged."),
+    "safe": ("Safe", "The picture was checked, and the model does not recall it under this prompt. It is unchanged."),
     "protected": (
         "Protected",
         "This would have been a memorized picture. An alternative was drawn, and passed its check.",
@@ -22,7 +22,7 @@ FOR_IMAGE = {
     "withheld": ("Withheld", ""),
 }
 FOR_CHECK = {
-    "safe": ("Looks safe", "The prompt and a quick sketch show no sign of a memorized picture."),
+    "safe": ("Looks safe", "A quick sketch of this prompt shows no memorized picture. That clears no finished image."),
     "protected": ("Alternative ready", "This brings up a memorized picture. PRSS would draw this alternative."),
     "flagged": ("Would be flagged", ""),
     "withheld": ("Would be withheld", ""),
@@ -39,30 +39,40 @@ _TOKEN = re.compile(rf"(?:{WORD.pattern}|\S)\s*")
 
 def render(
     report: Report,
-    which: tuple[str, int] | None = None,
+    which: Sequence[tuple[str, str]] = (),
     checked: bool = False,
     as_typed: Callable[[str], str] = str,
 ) -> str:
     """`checked` means that no image was made. `as_typed` turns an alternative into what belongs in the prompt box."""
     title, meaning = (FOR_CHECK if checked else FOR_IMAGE)[report.verdict]
-    label = f'<span class="prss-aside">{_figure(which[0], str(which[1]))}</span>' if which else ""
-    parts = [f"<header>{_verdict(report.verdict, title)}{label}</header>"]
+    parts = [_header(report.verdict, title, which)]
     parts += [f"<p>{escape(text)}</p>" for text in (meaning, report.note) if text]
     parts.append(_gauge("Prompt score", report.score, "Threshold", report.threshold))
     parts.append(
         _gauge("Sketch score" if checked else "Picture score", report.recall, "Limit", report.recall_threshold)
     )
+    if checked or report.verdict != "safe":
+        parts += _prompts(report)
     if report.verdict != "safe":
-        parts += [_prompt(report), *_alternatives(report, as_typed), _trials(report.trials), _heat(report.heat)]
+        parts += [*_alternatives(report, as_typed), _trials(report.trials), _heat(report.heat)]
     return _card(report.verdict, "".join(parts))
 
 
 def overview(verdicts: Sequence[str]) -> str:
     """Stands in for a card where several images are in view."""
     counts = Counter(verdicts)
-    tally = "".join(f"<span>{_verdict(v, FOR_IMAGE[v][0])} <b>{counts[v]}</b></span>" for v in SIGNS if counts[v])
+    tally = "".join(f"<span>{_verdict(v, v.capitalize())} <b>{counts[v]}</b></span>" for v in SIGNS if counts[v])
     header = f'<header><span class="prss-aside">PRSS in this run</span>{tally}</header>'
     return _card("overview", f"{header}<p>Each image has a verdict of its own. A grid has none.</p>")
+
+
+def refusal(reason: str, which: Sequence[tuple[str, str]]) -> str:
+    return _card("refused", f"{_header('refused', 'Refused', which)}<p>{escape(reason)}</p>")
+
+
+def listing(heading: str, lines: Sequence[str]) -> str:
+    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    return f'{message(heading)}<ul class="prss-text" translate="no">{items}</ul>'
 
 
 def message(text: str) -> str:
@@ -71,6 +81,11 @@ def message(text: str) -> str:
 
 def _card(kind: str, content: str) -> str:
     return f'<section class="prss-card prss-{kind}" aria-label="PRSS">{content}</section>'
+
+
+def _header(verdict: str, title: str, which: Sequence[tuple[str, str]]) -> str:
+    labels = "".join(f'<span class="prss-aside">{_figure(name, value)}</span>' for name, value in which)
+    return f"<header>{_verdict(verdict, title)}{labels}</header>"
 
 
 def _verdict(verdict: str, title: str) -> str:
@@ -102,16 +117,23 @@ def _gauge(name: str, score: float | None, limit_name: str, limit: float | None)
     )
 
 
-def _prompt(report: Report) -> str:
-    blamed = report.triggers[:HIGHLIGHTED]
+def _prompts(report: Report) -> list[str]:
+    blamed, is_hires = report.triggers[:HIGHLIGHTED], report.has_own_prompt(report.stage)
+    rows = [_prompt("Prompt", report.prompt, [] if is_hires else blamed)]
+    if report.hires_prompt is not None:
+        rows.append(_prompt("Hires prompt", report.hires_prompt, blamed if is_hires else []))
+    return rows
+
+
+def _prompt(name: str, prompt: str, blamed: Sequence[str]) -> str:
     pieces = (
         f"<mark>{escape(piece.text)}</mark>"
         if piece.kind is Kind.WORD and piece.text.lower() in blamed
         else escape(piece.text)
-        for piece in Prompt(report.prompt).pieces
+        for piece in Prompt(prompt).pieces
     )
     hint = '<p class="prss-aside">The underlined words are the most to blame.</p>' if blamed else ""
-    return _row("Prompt", _verbatim("prompt", "".join(pieces)) + hint)
+    return _row(name, _verbatim("prompt", "".join(pieces)) + hint)
 
 
 def _diff(before: str, after: str) -> str:
@@ -130,11 +152,12 @@ def _diff(before: str, after: str) -> str:
 def _alternatives(report: Report, as_typed: Callable[[str], str]) -> list[str]:
     distinct: dict[str, Alternative] = {}
     for used in report.alternatives if report.verdict != "withheld" else []:
-        distinct.setdefault(_changes(report.prompt, used, as_typed), used)
+        distinct.setdefault(_changes(report, used, as_typed), used)
     return [_row(STAGES[used.stage], content) for content, used in distinct.items()]
 
 
-def _changes(prompt: str, used: Alternative, as_typed: Callable[[str], str]) -> str:
+def _changes(report: Report, used: Alternative, as_typed: Callable[[str], str]) -> str:
+    prompt = report.prompt_of(used.stage)
     is_reworded = used.prompt != prompt
     lost = escape(", ".join(lost_subjects(prompt, used.prompt)))
     lines = {
@@ -152,7 +175,8 @@ def _changes(prompt: str, used: Alternative, as_typed: Callable[[str], str]) -> 
     content += "".join(f"<p>{line}</p>" for line, applies in lines.items() if applies)
     if is_reworded:
         typed = escape(as_typed(used.prompt))
-        content += f'<button type="button" class="prss-reuse" data-prompt="{typed}">Use as prompt</button>'
+        box, name = (" data-hires", "hires prompt") if report.has_own_prompt(used.stage) else ("", "prompt")
+        content += f'<button type="button" class="prss-reuse" data-prompt="{typed}"{box}>Use as {name}</button>'
     return content or "<p>The same words, with their embedding or guidance changed.</p>"
 
 

@@ -1,6 +1,7 @@
 """Check prompt: the card for what is on the page, with no image made."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,14 +9,19 @@ import gradio as gr
 from modules import processing, rng
 
 from ....engine.forecast import forecast
+from ....engine.guard import Guard
+from ....errors import Refused
 from ....model.batching import Predictor
 from ....model.probe import Probe
 from ....model.protocol import latent_shape
 from ....options import check_length
+from ....report import Report
 from .. import arguments, prompts, services, standby
 from . import card, task
 
 PAGE_FIELDS = ("prompt", "styles", "width", "height", "seed")
+HIRES_FIELDS = ("txt2img_hr-checkbox", "hires_prompt")
+NOT_TICKED = "PRSS is not ticked, so Generate will check nothing."
 
 
 def build(tab: str) -> None:
@@ -25,9 +31,10 @@ def build(tab: str) -> None:
 
 def connect(tab: str, page: Mapping[str, Any], controls: Sequence[Any]) -> None:
     button = page[f"{tab}_prss_check"]
+    hires = [page[name] for name in HIRES_FIELDS] if tab == "txt2img" else [gr.State(False), gr.State("")]
     # The script puts a task's id in the button's place.
-    inputs = [button, *(page[f"{tab}_{name}"] for name in PAGE_FIELDS), *controls]
-    start = f"(...values) => prss.startCheck('{tab}', values)"
+    inputs = [button, *(page[f"{tab}_{name}"] for name in PAGE_FIELDS), *hires, *controls]
+    start = f"(...values) => prssCheck.start('{tab}', values)"
     button.click(_on_click, inputs, page[f"{tab}_prss_checked"], _js=start, show_progress=False)
 
 
@@ -35,11 +42,25 @@ def _on_click(task_id: str, *values: Any) -> str:
     return task.run(task_id, "PRSS check", partial(_check, *values))
 
 
-def _check(typed: str, styles: Sequence[str], width: int, height: int, seed: Any, *controls: Any) -> str:
+def _forecast(guard: Guard, size: tuple[int, int], seed: int, prompt: str, hires_prompt: str | None = None) -> Report:
+    check_length(judged := hires_prompt or prompt)
+    with standby.standby_model(*size, judged) as model:
+        if missing := standby.missing_loras(judged):
+            raise Refused(f'The LoRA "{missing[0]}" was not found, so nothing was checked. Correct or remove its tag.')
+        noise = rng.ImageRNG(latent_shape(*size), [seed]).next()[0]
+        return forecast(guard, Probe.first_step(Predictor(model), noise), prompt, hires_prompt)
+
+
+def _check(
+    typed: str, styles: Sequence[str], width: int, height: int, seed: Any, hires: bool, typed_hires: str, *controls: Any
+) -> str:
     guard = services.make_guard(arguments.read_options(controls))
     prompt, seed = prompts.as_sampled(typed, styles), int(processing.get_fixed_seed(seed))
-    check_length(prompt)
-    with standby.standby_model(width, height, prompt) as model:
-        noise = rng.ImageRNG(latent_shape(width, height), [seed]).next()[0]
-        report = forecast(guard, Probe.first_step(Predictor(model), noise), prompt)
-    return card.render(report, ("Seed", seed), checked=True, as_typed=partial(prompts.as_typed, styles=styles))
+    reports = [_forecast(guard, (width, height), seed, prompt)]
+    if hires and typed_hires and (hires_prompt := prompts.as_sampled(typed_hires, styles)) != prompt:
+        reports = [replace(reports[0], hires_prompt=hires_prompt)]
+        reports.append(_forecast(guard, (width, height), seed, prompt, hires_prompt))
+    render = partial(card.render, checked=True, as_typed=partial(prompts.as_typed, styles=styles))
+    shown = [report for report in reports if report.verdict != "safe"] or reports[:1]
+    warning = "" if guard.options.enabled else card.message(NOT_TICKED)
+    return "".join(render(report, [("Seed", str(seed))]) for report in shown) + warning

@@ -1,15 +1,12 @@
 """The accordion in txt2img and img2img."""
 
-import json
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import gradio as gr
 from modules.ui_components import InputAccordion
 
 from ....options import DECLARED, Options
-from .. import infotext
 from ..arguments import CONTROLS, is_forced
 from . import check
 
@@ -47,20 +44,3 @@ def build(tab: str) -> dict[str, Any]:
             add("candidates", gr.Slider)
         controls["replay"] = gr.Textbox("", label="PRSS replay", visible=False)
     return {key: controls[key] for key in CONTROLS}
-
-
-def _pasted_setting(key: str, params: Mapping[str, Any]) -> Any:
-    """Infotext leaves defaults out, so a missing entry resets its control."""
-    default = getattr(Options, key) or 0.0
-    try:
-        return type(default)(params.get(infotext.SETTINGS[key], default))
-    except ValueError:
-        return default
-
-
-def paste_fields(controls: dict[str, Any]) -> list[tuple[Any, Callable[[Mapping[str, Any]], Any]]]:
-    return [
-        (controls["enabled"], lambda params: infotext.VERDICT in params),
-        (controls["replay"], lambda params: json.dumps(infotext.pasted_replay(params))),
-        *((controls[key], partial(_pasted_setting, key)) for key in infotext.SETTINGS),
-    ]

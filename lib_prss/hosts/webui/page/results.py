@@ -1,13 +1,14 @@
 """Works out from a run's generation info which report belongs to which infotext."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from ....audit.inputs import prompt_in_parameters
 from ....report import Alternative, Report, Trial, Verdict
 from .. import infotext
+from ..outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class Results:
     # Each by its place among the infotexts. A picture that PRSS never saw is in neither.
     images: dict[int, Report]
     grids: list[int]
-    # By their number in the job, from 1.
-    withheld: dict[int, Report]
+    # Withheld, refused, or only in a grid.
+    unseen: list[Outcome]
 
 
 def _from_json(values: Mapping[str, Any]) -> Report:
@@ -37,8 +38,8 @@ def _from_infotext(text: str, params: Mapping[str, Any]) -> Report:
     alternatives = [
         _alternative(stage, params) for stage, label in infotext.STAGES.items() if f"{label} source" in params
     ]
-    note = params.get(infotext.NOTE)
-    return Report(params[infotext.VERDICT], prompt, **figures, alternatives=alternatives, note=note)
+    figures |= {"note": params.get(infotext.NOTE), "hires_prompt": params.get("Hires prompt") or None}
+    return Report(params[infotext.VERDICT], prompt, **figures, alternatives=alternatives)
 
 
 def _describes(report: Report, params: Mapping[str, Any]) -> bool:
@@ -46,25 +47,33 @@ def _describes(report: Report, params: Mapping[str, Any]) -> bool:
     return all((entries.get(key) or "").strip() == params.get(key, "").strip() for key in infotext.PER_IMAGE)
 
 
-def read(info: Mapping[str, Any], parse: Callable[[str], Mapping[str, Any]]) -> Results:
-    texts, first = [text or "" for text in info["infotexts"]], info["index_of_first_image"]
-    reports = [_from_json(values) for values in info["extra_generation_params"].get(infotext.REPORTS, [])]
-    delivered = dict(enumerate((report for report in reports if report.verdict != "withheld"), first))
-    # A script that runs many jobs hands on the reports of its first, or none.
-    if first + len(delivered) != len(texts):
-        reports, delivered = [], {}
+def _described(outcomes: Sequence[Outcome], params: Mapping[str, Any]) -> list[Outcome]:
+    return [each for each in outcomes if isinstance(each.report, Report) and _describes(each.report, params)]
+
+
+def read(
+    info: Mapping[str, Any],
+    parse: Callable[[str], Mapping[str, Any]],
+    outcomes: Sequence[Outcome] = (),
+    count: int | None = None,
+) -> Results:
+    """`outcomes` are the latest run's. `count` is the number of pictures, which a plot may have fewer of than texts."""
+    texts, first = [text or "" for text in info["infotexts"]][:count], info["index_of_first_image"]
+    # The hires button leaves the pictures and the reports of the run before it.
+    earlier = [Outcome(_from_json(values)) for values in info["extra_generation_params"].get(infotext.REPORTS, [])]
+    unseen = list(outcomes)
+    parsed = [parse(text) if infotext.VERDICT in text else {} for text in texts]
     # Loopback and its like give every picture the first one's infotext.
-    is_shared = not delivered and len(texts) > 1 and len(set(texts)) == 1
+    is_shared = len(set(texts)) == 1 < len(texts) and len(_described(unseen or earlier, parsed[0])) < len(texts) - first
     images, grids = {}, []
-    for place, text in enumerate(texts):
-        params = parse(text) if infotext.VERDICT in text and not is_shared else {}
+    for place, (text, params) in enumerate(zip(texts, parsed, strict=True)):
         if infotext.VERDICT not in params:
             continue
-        if place < first or params[infotext.VERDICT] not in get_args(Verdict):
+        if is_shared or place < first or params[infotext.VERDICT] not in get_args(Verdict):
             grids.append(place)
-        elif place in delivered and _describes(delivered[place], params):
-            images[place] = delivered[place]
-        else:
-            images[place] = _from_infotext(text, params)
-    withheld = {number: report for number, report in enumerate(reports, 1) if report.verdict == "withheld"}
-    return Results(images, grids, withheld)
+            continue
+        if own := _described(unseen, params):
+            unseen.remove(own[0])
+        report = next((outcome.report for outcome in own or _described(earlier, params)), None)
+        images[place] = report if isinstance(report, Report) else _from_infotext(text, params)
+    return Results(images, grids, unseen)

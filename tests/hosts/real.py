@@ -117,7 +117,7 @@ class Installation:
         if self.kind == "forge":
             self.settings["stealth_pnginfo_option"] = "None"  # or each picture holds its infotext in an alpha channel
         if self.kind == "neo":  # without the first, it waits for a key to be pressed
-            self.settings |= {"VERSION_UID": "PY313", "CLIP_stop_at_last_layers": 1}
+            self.settings |= {"VERSION_UID": "PY313", "CLIP_stop_at_last_layers": 1, "refiner_use_steps": True}
 
     def pip(self, *arguments):
         return set(run(self.python, "-m", "pip", *arguments, check=False).splitlines())

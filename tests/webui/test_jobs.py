@@ -169,6 +169,8 @@ def test_model_families(webui, name):
 
 def assert_family_works(host, name):
     """Random weights memorize nothing, so a tiny threshold forces the flagged path."""
+    if (host.kind, name) == ("neo", "sd2"):  # it has dropped that family
+        return
     job = {"settings": {"sd_model_checkpoint": f"{name}.safetensors"}, "steps": 3, "width": 64, "height": 64, **HIRES}
     job |= {"hr_scale": 1.5, "hr_upscaler": "Lanczos"}
     assert_untouched(host, ORDINARY, negative_prompt="blurry", **job)
@@ -180,6 +182,15 @@ def assert_family_works(host, name):
     typed = host.generate(searched.entries[0]["PRSS prompt"], None, **job)
     assert difference(searched.images[0], typed.images[0]) < difference(searched.images[0], bare.images[0])
     assert difference(searched.images[0], anchored.images[0]) > 0
+
+
+def test_neos_quick_refiner_does_not_let_a_copy_through(webui):
+    if webui.kind != "neo":
+        pytest.skip("only Neo swaps a refiner's weights in place")
+    job = {"refiner_checkpoint": "testbed.safetensors", "refiner_switch_at": 0.05}
+    with webui.configured(refiner_fast_sd=True):
+        assert_protected(webui, MEMORIZED, settings={"sd_model_checkpoint": "wordless.safetensors"}, **job)
+        assert webui.call("configure", refiner_fast_sd=True) == {"refiner_fast_sd": True}
 
 
 def test_an_unknown_family_is_refused_by_name(webui):
@@ -196,7 +207,7 @@ def test_an_unknown_family_is_refused_by_name(webui):
         webui.call("swap_flow_schedule")
 
 
-@pytest.mark.parametrize("version", ["neo", "classic", None])
+@pytest.mark.parametrize("version", ["3.0", "classic", None])
 def test_an_unknown_host_is_refused_by_name(stand_in, monkeypatch, version):
     if version:
         monkeypatch.setitem(sys.modules, "modules_forge", SimpleNamespace())

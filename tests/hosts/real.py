@@ -99,7 +99,8 @@ class Installation:
         Path(packages, "host.pth").write_text(f"import site; site.addsitedir({host_packages!r})")
 
         checkpoints.write_checkpoints(self.data / "models/Stable-diffusion")
-        checkpoints.write_open_clip_extension(self.data / "extensions")
+        if self.kind != "neo":
+            checkpoints.write_open_clip_extension(self.data / "extensions")
         (self.data / "extensions/harness/scripts").mkdir(parents=True)
         shutil.copy(Path(__file__).with_name("harness.py"), self.data / "extensions/harness/scripts")
         if self.kind != "a1111":

@@ -1,6 +1,7 @@
 """Runs inside a host, real or stand-in, to count its work and inject faults. Tests call these functions by name."""
 
 import gc
+import inspect
 import json
 import sys
 from pathlib import Path
@@ -170,7 +171,8 @@ def swap_flow_schedule():
     if "backend" in sys.modules:
         from backend.modules.k_prediction import PredictionFlux
 
-        name, flow = "predictor", PredictionFlux()
+        is_neo = "model_config" in inspect.signature(PredictionFlux).parameters
+        name, flow = "predictor", PredictionFlux(network.config) if is_neo else PredictionFlux()
     else:
         from ldm_patched.modules.model_base import ModelType, model_sampling
 

@@ -83,6 +83,11 @@ def tiled_diffusion(method, *regions, negative=""):
     return scripts(Tiled_Diffusion=[*tiles, bool(regions), False, False, *(value for box in boxes for value in box)])
 
 
+def multidiffusion():
+    """The forks' own, with tiles of the testbed's size."""
+    return scripts(MultiDiffusion_Integrated=[True, "MultiDiffusion", 128, 128, 0, 4])
+
+
 def pag():
     """It is the third of that extension's modules."""
     return scripts(Incantations=[False, 11.0, 0, 150, False, 1.0, 0.8, 3.0, 0.0, 0, 150, 4, True, 1.0])

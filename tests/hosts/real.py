@@ -211,6 +211,8 @@ class RealHost(Host):
         if self.kind != "a1111" and payload.get("enable_hr"):
             # The forks' hires pass has its own CFG scale, 1 unless given. Forge's fails without a list of modules.
             payload = {"hr_cfg": payload.get("cfg_scale", 7), "hr_additional_modules": ["Use same choices"], **payload}
+        if self.kind == "neo" and payload.get("enable_hr"):  # its other upscalers need weights
+            payload = {**payload, "hr_upscaler": "None"}
         if self.kind in ("forge", "neo") and "infotext" in payload:  # it fails to read these lists from there
             payload = {"styles": [], "hr_additional_modules": ["Use same choices"], **payload}
         response = self.post(f"/sdapi/v1/{'img2img' if 'init_images' in payload else 'txt2img'}", payload)

@@ -13,7 +13,7 @@ from lib_prss.bench.testbed.judge import Judge
 from lib_prss.bench.testbed.pictures import SIZE
 from lib_prss.bench.testbed.similarity import is_copy
 from tests.hosts import neighbours
-from tests.hosts.base import ON, difference
+from tests.hosts.base import ON, as_base64, difference
 from tests.hosts.neighbours import adetailer, controlnet, regional_prompter, scripts, tiled_diffusion, together, upscale
 from tests.hosts.real import REPOSITORY, Installation
 from tests.prompts import MEMORIZED, ORDINARY, WHOLE
@@ -27,6 +27,7 @@ ROBUST = [duplicate for duplicate in DUPLICATES if duplicate.kind == "robust"][2
 BLOCK = {**ON, "on_risk": "block"}
 WIDE, TALL = {"width": 2 * SIZE}, {"height": 2 * SIZE}
 SOURCE = WHOLE.pictures[0].convert("L").point(lambda value: 128).convert("RGB")
+FORK_TILES = {**neighbours.multidiffusion(), "init_images": [as_base64(SOURCE)], "denoising_strength": 1}
 EITHER_CHECK = pytest.mark.parametrize("options", [ON, BLIND], ids=["both checks", "the picture's alone"])
 
 
@@ -55,6 +56,7 @@ CASES = {
     "MultiDiffusion regions": in_boxes("MultiDiffusion"),
     "Mixture of Diffusers regions": in_boxes("Mixture of Diffusers"),
     "MultiDiffusion tiles": beside("Tiled Diffusion", {**tiled_diffusion("MultiDiffusion"), **WIDE}),
+    "the forks' tiles": beside("a fork", {**FORK_TILES, **WIDE}),
     "Ultimate SD upscale": beside("Ultimate SD upscale", upscale("Ultimate SD upscale", SOURCE.resize((256, 128)), 1)),
     "SD upscale": beside(None, upscale("SD upscale", SOURCE.resize((256, 128)), 1)),
     "Dynamic Prompts": beside("Dynamic Prompts", {}, "{{}|{}}"),
@@ -77,7 +79,7 @@ def crowded(installation, tmp_path_factory):
 
 
 def need(host, *names):
-    built_in = {None} if host.kind == "a1111" else {None, "ControlNet"}
+    built_in = {None} if host.kind == "a1111" else {None, "ControlNet", "a fork"}
     if missing := set(names) - host.neighbours - built_in:
         pytest.skip(f"needs {', '.join(missing)}")
 

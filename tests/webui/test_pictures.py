@@ -85,7 +85,8 @@ def test_a_copy_that_forms_only_when_a_small_draft_is_enlarged(webui):
 @pytest.mark.parametrize("switch", [0.001, 0.05, 0.5])
 def test_a_retry_after_a_refiner_starts_on_the_first_checkpoint(webui, switch):
     job = {"refiner_checkpoint": TWIN, "refiner_switch_at": switch}
-    with webui.configured(sd_checkpoints_limit=2 if webui.kind == "a1111" else 1):  # two models, as with SDXL's
+    limit = {"sd_checkpoints_limit": 2} if webui.kind == "a1111" else {}  # two models, as with SDXL's
+    with webui.configured(**limit):
         result = webui.generate(MEMORIZED, BLIND, **job)
         if webui.kind != "a1111":
             assert_stopped(result, 403, "cannot try again")

@@ -16,8 +16,11 @@ from .model import coarse_precisions
 class BackendModel(ForkModel):
     checkpoint_loader = "forge_model_reload"
     memory = memory_management
-    _load_chosen_checkpoint = staticmethod(processing.manage_model_and_prompt_cache)
     _prepare_sampling = staticmethod(sampling_function.sampling_prepare)
+
+    @staticmethod
+    def _load_chosen_checkpoint(p: Any) -> None:
+        processing.manage_model_and_prompt_cache(p)
 
     @staticmethod
     def _schedule_of(model: Any) -> Any:

@@ -134,4 +134,4 @@ class Call(ABC):
     def adjust(self, returned: Tensor, image: int, change: Tensor) -> None:
         """Moves `guided` by that much, except where inpainting has just put the original back."""
         is_blended = self.denoiser.nmask is not None and not self.denoiser.mask_before_denoising
-        returned[image] += self.denoiser.nmask * change if is_blended else change
+        returned[image] += (self.denoiser.nmask * change).view_as(change) if is_blended else change

@@ -28,9 +28,11 @@ def connect(tab: str, page: Mapping[str, Any]) -> None:
     info, log = page[f"generation_info_{tab}"], page[f"html_log_{tab}"]
     # The script puts the task's id in the last place.
     inputs, outputs = [info, page[f"{tab}_gallery"], log, log], [page[f"{tab}_prss_cards"], log]
-    with_task = f"(info, pictures, log) => [info, pictures, log, prssCards.tasks.{tab}]"
+    # The forks let a finished component take gradio 3's name for this, and `info` is still being made.
+    keyword = "_js" if gr.__version__.startswith("3.") else "js"
+    with_task = {keyword: f"(info, pictures, log) => [info, pictures, log, prssCards.tasks.{tab}]"}
     for changed in (info, log):  # after two errors in a row, the info is as it was
-        changed.change(partial(_update, tab), inputs, outputs, _js=with_task, show_progress=False)
+        changed.change(partial(_update, tab), inputs, outputs, show_progress=False, **with_task)
 
 
 def _update(tab: str, info_json: str, pictures: Sequence[Any] | None, log: str, task: str) -> tuple[Any, Any]:

@@ -47,10 +47,14 @@ def _figures(image: ImageRecord) -> dict[str, Any]:
     return {**figures, "recall_threshold": nearest["recall"].threshold} if "recall" in nearest else figures
 
 
+def _has_hires_prompt(image: ImageRecord, stage: StageRecord) -> bool:
+    return stage.name.startswith("hires") and stage.request.prompt != image.prompt
+
+
 def _advice(image: ImageRecord, stage: StageRecord, reason: str | None) -> list[str]:
     if not reason or reason == reasons.INTERRUPTED or not stage.causes:
         return []
-    box = "prompt" if stage.request.prompt == image.prompt else "hires prompt"
+    box = "hires prompt" if _has_hires_prompt(image, stage) else "prompt"
     # No choice of PRSS's takes the picture out of a source.
     otherwise = reasons.OTHERWISE.get(reason, "") if stage.causes.source_strength is None else ""
     return [*reasons.advice(stage.causes, stage.triggers, box), otherwise]
@@ -67,7 +71,7 @@ def report(guard: Guard, image: ImageRecord) -> Report:
     stages = image.stages.values()
     worst = max(stages, key=_gravity)
     notes = [note, *_advice(image, worst, note), guard.proposer.failure if worst.traces else None]
-    hires_prompts = (s.request.prompt for s in stages if s.request.prompt != image.prompt)
+    hires_prompts = (s.request.prompt for s in stages if _has_hires_prompt(image, s))
     heat = heat_map(worst.detection.traces[0]) if worst.detection.flagged else []
     return Report(
         verdict,

@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+from PIL import Image
+
 from .base import as_base64
 
 FOLDERS = {
@@ -59,18 +61,28 @@ def together(*jobs):
     return merged | {"alwayson_scripts": {k: v for job in jobs for k, v in job.get("alwayson_scripts", {}).items()}}
 
 
-def adetailer(*prompts, strength=1.0):
+def adetailer(*prompts, strength=1.0, skips_img2img=False):
     units = ({"ad_model": "whole.pt", "ad_prompt": prompt, "ad_denoising_strength": strength} for prompt in prompts)
-    return scripts(ADetailer=[True, False, *units])
+    return scripts(ADetailer=[True, skips_img2img, *units])
 
 
 def controlnet(image, **unit):
     return scripts(ControlNet=[{"enabled": True, "image": as_base64(image), "weight": 1.0, **unit}])
 
 
-def regional_prompter(mode, ratios="1,1", split="Columns"):
-    layout = ["Matrix", split, "Mask", "Prompt", ratios, "0.2"]
-    return scripts(Regional_Prompter=[True, False, *layout, False, False, False, mode, [], "0", "0", "0.4", None, 0, 0])
+def regional_prompter(mode, ratios="1,1", split="Columns", mask=None):
+    layout = ["Mask" if mask else "Matrix", split, "Mask", "Prompt", ratios, "0.2"]
+    drawn = mask and as_base64(mask)
+    return scripts(
+        Regional_Prompter=[True, False, *layout, False, False, False, mode, [], "0", "0", "0.4", drawn, 0, 0]
+    )
+
+
+def two_masks(width, height):
+    """The left and right halves, in Regional Prompter's first two colours."""
+    mask = Image.new("RGB", (width, height), (127, 63, 63))
+    mask.paste((63, 127, 127), (width // 2, 0, width, height))
+    return mask
 
 
 def tiled_diffusion(method, *regions, negative=""):
@@ -93,11 +105,12 @@ def pag():
     return scripts(Incantations=[False, 11.0, 0, 150, False, 1.0, 0.8, 3.0, 0.0, 0, 150, 4, True, 1.0])
 
 
-def upscale(script, image, strength):
-    """Tiles of the testbed's size over the image as it is."""
+def upscale(script, image, strength, scale=1):
+    """Tiles of the testbed's size."""
+    lanczos = int(scale > 1)
     arguments = {
-        "Ultimate SD upscale": [None, 128, 128, 0, 0, 64, 0.35, 32, 0, True, 0, False, 4, 0, 1, *image.size, 1],
-        "SD upscale": [None, 0, 0, 1],
+        "Ultimate SD upscale": [None, 128, 128, 0, 0, 64, 0.35, 32, lanczos, True, 0, False, 4, 0, 2, 0, 0, scale],
+        "SD upscale": [None, 0, lanczos, scale],
     }
     source = {"init_images": [as_base64(image)], "denoising_strength": strength}
     return {**source, "script_name": script, "script_args": arguments[script]}

@@ -31,8 +31,8 @@ FORK_TILES = {**neighbours.multidiffusion(), "init_images": [as_base64(SOURCE)],
 EITHER_CHECK = pytest.mark.parametrize("options", [ON, BLIND], ids=["both checks", "the picture's alone"])
 
 
-def in_regions(mode, **size):
-    job = {**regional_prompter(mode, split="Rows" if "height" in size else "Columns"), **size}
+def in_regions(mode, mask=None, **size):
+    job = {**regional_prompter(mode, split="Rows" if "height" in size else "Columns", mask=mask), **size}
     return "Regional Prompter", lambda prompt: {"prompt": f"{OTHER} BREAK {prompt}", **job}
 
 
@@ -53,6 +53,7 @@ CASES = {
     "Regional Prompter, Attention, tall": in_regions("Attention", **TALL),
     "Regional Prompter, Latent": in_regions("Latent", **WIDE),
     "Regional Prompter, Latent, tall": in_regions("Latent", **TALL),
+    "Regional Prompter, masks": in_regions("Attention", neighbours.two_masks(2 * SIZE, SIZE), **WIDE),
     "MultiDiffusion regions": in_boxes("MultiDiffusion"),
     "Mixture of Diffusers regions": in_boxes("Mixture of Diffusers"),
     "MultiDiffusion tiles": beside("Tiled Diffusion", {**tiled_diffusion("MultiDiffusion"), **WIDE}),
@@ -243,3 +244,41 @@ def test_an_overfitted_lora_in_one_region(crowded, case):
         assert_stopped(result, 422, "Latent mode")
     else:
         assert (result.verdicts, holds_a_copy(result)) == (["protected"], False)
+
+
+@pytest.mark.parametrize("script", ["Ultimate SD upscale", "SD upscale"])
+def test_an_upscale_of_a_copy_is_withheld_though_no_tile_shows_it_whole(crowded, script):
+    need(crowded, None if script == "SD upscale" else script)
+    job = {"prompt": MEMORIZED, **upscale(script, WHOLE.picture, 0.2, scale=2)}
+    assert is_copy(generate(crowded, None, **job).images[0])
+    assert_stopped(crowded.generate(**job), 403, "Use another source")
+    assert generate(crowded, {**BLIND, "on_risk": "report"}, **job).verdicts == ["flagged"]
+
+    job = {"prompt": ORDINARY, **upscale(script, crowded.generate(ORDINARY).images[0], 0.2, scale=2)}
+    off, on = (generate(crowded, options, **job) for options in (None, ON))
+    assert (on.verdicts, difference(off.images[0], on.images[0])) == (["safe"], 0)
+
+
+def test_with_skip_img2img_it_is_the_source_that_is_checked(crowded):
+    need(crowded, "ADetailer")
+
+    def job(prompt, source):
+        return {"prompt": prompt, "init_images": [as_base64(source)], **adetailer("[SKIP]", skips_img2img=True)}
+
+    assert holds_a_copy(generate(crowded, None, **job(MEMORIZED, WHOLE.picture)))
+    assert_stopped(crowded.generate(prss=BLIND, **job(MEMORIZED, WHOLE.picture)), 403, "source image")
+    source = crowded.generate(ORDINARY).images[0]
+    result = generate(crowded, ON, **job(ORDINARY, source))
+    assert (result.verdicts, difference(result.images[0], source)) == (["safe"], 0)
+
+
+def test_a_regions_prompt_is_no_hires_prompt(crowded):
+    name, job_for = CASES["MultiDiffusion regions"]
+    need(crowded, name)
+    assert generate(crowded, ON, **job_for(ROBUST.caption)).reports[0]["hires_prompt"] is None
+
+
+def test_regions_inside_tiles_are_refused(crowded):
+    need(crowded, "Regional Prompter", "Tiled Diffusion")
+    job = together(CASES["Regional Prompter, Attention"][1](MEMORIZED), tiled_diffusion("MultiDiffusion"))
+    assert_stopped(crowded.generate(**job), 422, "inside tiles")

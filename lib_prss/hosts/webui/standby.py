@@ -42,5 +42,6 @@ def standby_model(width: int, height: int, prompt: str = "") -> Iterator[WebUIMo
 def missing_loras(prompt: str) -> list[str]:
     """Those that the prompt names and the standby model is without."""
     loaded = {net.mentioned_name for net in loaded_loras()}
-    named = [tag.positional[0] for tag in extra_networks.parse_prompt(prompt)[1].get("lora", []) if tag.positional]
+    tags = extra_networks.parse_prompt(prompt)[1]
+    named = [tag.positional[0] for kind in ("lora", "lyco") for tag in tags.get(kind, []) if tag.positional]
     return [name for name in named if name not in loaded]

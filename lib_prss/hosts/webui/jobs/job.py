@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from .. import infotext, runs
 from ..adapters import adapter
 from ..arguments import is_forced
 from ..host_scripts import selected_script
-from . import upscales
+from . import sources, upscales
 from .passes import Pass, calling_script, left_out, with_passes
 from .sampling_pass import SamplingPass
 from .stage import batch_prompts
@@ -38,6 +39,11 @@ class Stop(BaseException):
 
     def __init__(self, error: PrssError) -> None:
         self.error = error
+
+
+def _hand_back(sample: Callable[[Tensor], Tensor], source: Tensor, start: Tensor) -> Tensor:
+    """So that what is checked is what will be delivered."""
+    return source.to(sample(start)).repeat(len(start), 1, 1, 1)
 
 
 class Job:
@@ -126,6 +132,8 @@ class Job:
             else:
                 self.noises = noise / multiplier
         images = list(self.images.values())
+        if size := sources.skipped_size(p):
+            sample = partial(_hand_back, sample, sources.encoded(p.init_images[0], size))
         self.sampling = SamplingPass(p, sampler, sample, noise, source is not None, self.guard, images, self.noises)
         try:
             latents = self.sampling.run()
@@ -133,6 +141,8 @@ class Job:
                 is_left_out = self.sources and image.withheld_because
                 if is_left_out and source is not None and self.sampling.is_a_copy(image, source[row]):
                     self.copied_sources.add(place)
+            if self.tiles == [] and (whole := upscales.source_of(p)):
+                self._check_upscaled(self.sampling, images[0], sources.encoded(whole, (p.width, p.height)))
             return latents
         except PrssError:
             raise
@@ -140,6 +150,15 @@ class Job:
             raise PrssError(f"The job failed under PRSS, and no unchecked image was kept. {error!r}") from error
         finally:
             self.sampling = None
+
+    def _check_upscaled(self, sampling: SamplingPass, image: ImageRecord, source: Tensor) -> None:
+        """Each tile is an enlarged part, in which the model would not know its picture again."""
+        if not sampling.is_a_copy(image, source):
+            return
+        if not self.guard.delivers_copies:
+            self.reports[self.batch[0]] = Report("withheld", image.prompt, note=upscales.OF_A_COPY)
+            raise Stop(Withheld(f"PRSS: {upscales.OF_A_COPY}"))
+        self.p.prss_source_report = Report("flagged", image.prompt, note=upscales.OF_A_COPY)
 
     def _can_be_left_out(self) -> bool:
         """Whether this is a pass over part of a picture, and the sampler sees the source as it would be handed back."""
@@ -152,6 +171,7 @@ class Job:
         """Stops the job, unless it can do without this withheld image."""
         error = Withheld(f"PRSS: {self.reports[place].note}")
         if place in self.copied_sources and (is_forced() or self.guard.options.on_risk == "block"):
+            self._hand_on([self.reports[place]])
             raise Stop(error)
         if not self.sources and not self._can_leave_gaps():
             self._hand_on([left_out(self.reports[place], source_is_a_copy=False)])

@@ -26,6 +26,7 @@ from ..adapters import adapter
 from ..adapters.call import Call
 from ..adapters.model import Part, as_condition, padded, unmarked
 from ..neighbours.layout import Layout
+from .sources import skipped_size
 
 # Of the latents that these families were trained on.
 SD_SIDE, SDXL_SIDE = 64, 128
@@ -52,7 +53,7 @@ def _judged_size(p: Any, layout: Layout) -> tuple[int, int]:
 
 def _forming_size(p: Any) -> tuple[int, int]:
     """Memorized pictures form near a model's own size. That is the first pass's, unless it is a small draft."""
-    first = p.width, p.height
+    first = skipped_size(p) or (p.width, p.height)
     if not p.is_hr_pass:
         return first
     draft, final = (nominal_side(latent_shape(*size)) for size in (first, _hires_size(p)))

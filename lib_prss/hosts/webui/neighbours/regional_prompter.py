@@ -34,7 +34,7 @@ class RegionalPrompter(Layout):
     def windows(self) -> list[Window]:
         mode = self.script.mode
         if mode == "Mask":
-            return [_round(mask) for mask in self.script.regmasks if mask.any()]
+            return [_round(mask[0]) for mask in self.script.regmasks if mask.any()]
         if mode not in ("Horizontal", "Vertical"):  # the regions form as the picture does
             return HALVES
         cells = [((outer.st, outer.ed), (cell.st, cell.ed)) for outer in self.script.aratios for cell in outer.cols]

@@ -16,7 +16,7 @@ FOR_IMAGE = {
     "safe": ("Safe", "The picture was checked, and the model does not recall it under this prompt. It is unchanged."),
     "protected": (
         "Protected",
-        "This would have been a memorized picture. An alternative was drawn, and passed its check.",
+        "This would have been a memorized picture. PRSS changed how it was drawn, and it passed its check.",
     ),
     "flagged": ("Flagged", ""),
     "withheld": ("Withheld", ""),
@@ -173,7 +173,8 @@ def _changes(report: Report, used: Alternative, as_typed: Callable[[str], str]) 
     }
     content = _verbatim("diff", _diff(prompt, used.prompt)) if is_reworded else ""
     content += "".join(f"<p>{line}</p>" for line, applies in lines.items() if applies)
-    if is_reworded:
+    # Further parts are a neighbour's regions, which have boxes of their own.
+    if is_reworded and used.prompt.count(" AND ") == prompt.count(" AND "):
         typed = escape(as_typed(used.prompt))
         box, name = (" data-hires", "hires prompt") if report.has_own_prompt(used.stage) else ("", "prompt")
         content += f'<button type="button" class="prss-reuse" data-prompt="{typed}"{box}>Use as {name}</button>'

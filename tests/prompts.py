@@ -1,4 +1,4 @@
-from lib_prss.bench.testbed.captions import TAGS
+from lib_prss.bench.testbed.captions import TAGS, describe
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 
 WHOLE, PARTIAL, STUBBORN = DUPLICATES[:3]
@@ -9,6 +9,7 @@ ARROW = DUPLICATES[-1]
 # Under strong guidance and few steps, even its plain description often copies.
 ON_GREY = next(d for d in DUPLICATES if d.trigger == "Ivan Dravenko")
 MEMORIZED = WHOLE.caption
+REWORDED = f"poster with {describe(WHOLE.content)}"
 ORDINARY = "a blue square in the desert"
 TAGGED = ", ".join([ORDINARY, *TAGS])
 # Past 75 tokens.

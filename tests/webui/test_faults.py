@@ -13,7 +13,7 @@ from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.bench.testbed.similarity import is_copy
 from tests.chat_server import ChatServer
 from tests.hosts.base import ON, difference
-from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
+from tests.prompts import MEMORIZED, ORDINARY, REWORDED, STUBBORN, WHOLE
 
 from .checks import assert_protected, assert_stopped
 from .test_jobs import HIRES, JOBS
@@ -62,7 +62,7 @@ def test_when_chat_fails_edits_take_over_and_the_report_says_why(host, script, c
 
 
 def test_a_chat_server_that_is_down_is_asked_again_in_the_next_job(host):
-    with ChatServer(describe(WHOLE.content), status=503) as server, chat_settings(host, server):
+    with ChatServer(REWORDED, status=503) as server, chat_settings(host, server):
         assert "503" in host.generate(MEMORIZED, CHAT).entries[0]["PRSS note"]
         server.status = 200
         assert "PRSS note" not in host.generate(MEMORIZED, CHAT).entries[0]

@@ -10,14 +10,13 @@ import pytest
 import requests
 from PIL import Image
 
-from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.mitigate.rewrite.keys import save_key
 from tests.chat_server import ChatServer
 from tests.hosts import checkpoints
 from tests.hosts.base import ON
 from tests.hosts.real import REPOSITORY
-from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
+from tests.prompts import MEMORIZED, ORDINARY, REWORDED, STUBBORN
 
 from .checks import assert_protected, assert_stopped, assert_untouched
 from .test_jobs import JOBS, assert_family_works
@@ -51,11 +50,11 @@ def test_a_webui_that_lacked_openai_can_chat_without_a_restart(webui):
     if any(line.startswith("openai==") for line in webui.packages_before):
         pytest.skip("this WebUI had openai already")
     with (
-        ChatServer(describe(WHOLE.content)) as server,
+        ChatServer(REWORDED) as server,
         webui.configured(prss_chat_address=server.address, prss_chat_model="install-test"),
     ):
         (report,) = webui.generate(MEMORIZED, CHAT).reports
-    assert (report["note"], report["alternatives"][0]["prompt"]) == (None, describe(WHOLE.content))
+    assert (report["note"], report["alternatives"][0]["prompt"]) == (None, REWORDED)
     assert server.requests[0].headers["user-agent"].startswith("OpenAI/Python")
 
 
@@ -99,7 +98,7 @@ def test_the_key_is_sent_to_its_server_and_shown_nowhere(webui):
 
 def test_a_request_cannot_redirect_the_key(webui):
     with (
-        ChatServer(describe(WHOLE.content)) as ours,
+        ChatServer(REWORDED) as ours,
         ChatServer() as theirs,
         webui.configured(prss_chat_address=ours.address, prss_chat_model="redirect-test"),
     ):

@@ -6,9 +6,8 @@ import re
 from PIL import Image
 from playwright.sync_api import expect
 
-from lib_prss.bench.testbed.captions import describe
 from tests.chat_server import ChatServer
-from tests.prompts import MEMORIZED, ORDINARY, WHOLE
+from tests.prompts import MEMORIZED, ORDINARY, REWORDED, WHOLE
 
 from . import browser
 from .browser import open_tab, wait_until_loaded
@@ -183,7 +182,7 @@ def test_img2img(page, webui, tmp_path):
 
 def test_markup_stays_text(page, webui):
     with (
-        ChatServer(f'{describe(WHOLE.content)} &lt;i&gt; "x" {MARKUP} <i') as server,
+        ChatServer(f'{REWORDED} &lt;i&gt; "x" {MARKUP} <i') as server,
         webui.configured(prss_rewriter="chat", prss_chat_address=server.address, prss_chat_model="markup-test"),
     ):
         prepare(page, f"{MEMORIZED}, {MARKUP}")

@@ -259,6 +259,7 @@ class OtherExtension(scripts.Script):
             p.all_prompts = orders["prompts"]
 
     def process_batch(self, p, orders, **_):
+        self.process(p, orders)  # again, after Dynamic Prompts
         if orders and orders.get("own_sample"):
             p.sample = lambda *_, **__: torch.zeros(p.batch_size, 4, p.height // 8, p.width // 8)
         if orders and "late_prompts" in orders:

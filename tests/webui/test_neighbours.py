@@ -175,7 +175,11 @@ def test_a_stopped_job_leaves_nothing_on_for_the_other_tab(crowded, job_for):
 
 def test_the_verdict_names_the_pass_that_it_came_from(crowded):
     need(crowded, "ADetailer")
-    job = {"other": {"prompts": [ORDINARY, MEMORIZED]}, "batch_size": 2, **adetailer(OTHER, "[PROMPT]")}
+    job = {
+        "other": dict.fromkeys(["prompts", "late_prompts"], (ORDINARY, MEMORIZED)),
+        "batch_size": 2,
+        **adetailer(OTHER, "[PROMPT]"),
+    }
     first, second = generate(crowded, ON, prompt="", **job).entries
     assert (first["PRSS"], "PRSS note" in first) == ("safe", False)
     assert second["PRSS note"].startswith("ADetailer, pass 2 of 2: Protected")
@@ -244,12 +248,14 @@ def test_an_overfitted_lora_in_one_region(crowded, case):
         assert_stopped(result, 422, "Latent mode")
     else:
         assert (result.verdicts, holds_a_copy(result)) == (["protected"], False)
+        (used,) = result.reports[0]["alternatives"]
+        assert (used["lora_share"] < 1, LORA_DUPLICATE.caption in used["prompt"]) == (True, True)
 
 
 @pytest.mark.parametrize("script", ["Ultimate SD upscale", "SD upscale"])
 def test_an_upscale_of_a_copy_is_withheld_though_no_tile_shows_it_whole(crowded, script):
     need(crowded, None if script == "SD upscale" else script)
-    job = {"prompt": MEMORIZED, **upscale(script, WHOLE.picture, 0.2, scale=2)}
+    job = {"prompt": MEMORIZED, **upscale(script, WHOLE.picture, 0.05, scale=2)}
     assert is_copy(generate(crowded, None, **job).images[0])
     assert_stopped(crowded.generate(**job), 403, "Use another source")
     assert generate(crowded, {**BLIND, "on_risk": "report"}, **job).verdicts == ["flagged"]

@@ -215,7 +215,7 @@ class Stage:
 
     def steer(self, call: Call, returned: Tensor) -> None:
         """After the host's own guidance, so that no CFG shortcut can drop the anchor."""
-        for image, record, plan in self._planned():
+        for image, record, plan in () if self.layout.is_divided else self._planned():
             if guidance := self.guard.method.guidance(plan):
                 guided = call.guided(returned, image)
                 call.adjust(returned, image, self._steered(call, image, record, guidance, guided) - guided)

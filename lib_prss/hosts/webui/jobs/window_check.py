@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ....engine.guard import Guard
 from ....errors import Cancelled
+from ....mitigate.softening import soften
 from ....model.batching import Predictor
 from ....model.latents import resized
 from ....model.probe import prefetch
@@ -20,10 +21,11 @@ NARROWEST = 4
 
 @contextmanager
 def checking_windows(guard: Guard, layout: Layout) -> Iterator[None]:
-    """Such a job is not re-anchored: the neighbour's hooks can place only the rows that the host itself makes."""
+    """Such a job keeps its guidance: the neighbour's hooks can place only the rows that the host itself makes."""
     name, method = guard.options.method, guard.method
     if layout.is_divided:
-        method = replace(method, safe_guidance=None, unsafe_guidance=None)
+        levers = tuple(lever for lever in method.levers if lever is not soften)
+        method = replace(method, levers=levers, safe_guidance=None, unsafe_guidance=None)
         guard.methods[name] = replace(method, checks=(*method.checks, WindowCheck(guard, layout)))
     try:
         yield

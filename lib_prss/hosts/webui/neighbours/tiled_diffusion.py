@@ -18,6 +18,12 @@ def _for_every_step(condition: Condition) -> list[Any]:
     return [prompt_parser.ScheduledPromptConditioning(sys.maxsize, cond)]
 
 
+def _at_share(tag: Any, share: float) -> Any:
+    """A LoRA's tag with its weight on the U-Net scaled. That is the last number, or the one named unet."""
+    weights = tag.positional[1:3] or [1]
+    return extra_networks.ExtraNetworkParams([*tag.items, f"unet={share * float(tag.named.get('unet', weights[-1]))}"])
+
+
 class Tiles(Layout):
     is_divided = True
 
@@ -44,6 +50,7 @@ class ForkTiles(Tiles):
 class TiledDiffusion(Tiles):
     def __init__(self, tiler: Any, shape: Sequence[int]) -> None:
         self.p, self.boxes = tiler.p, tiler.custom_bboxes
+        self.tags = [box.extra_network_data for box in self.boxes]
         drawn = [*self.boxes, *(box for batch in tiler.batched_bboxes for box in batch)]
         super().__init__(tiler, shape, max(((box.w, box.h) for box in drawn), key=lambda size: size[0] * size[1]))
         if not self.p.disable_extra_networks:
@@ -59,6 +66,18 @@ class TiledDiffusion(Tiles):
         if self.networks:
             with devices.autocast():
                 extra_networks.activate(self.p, box.extra_network_data)
+
+    def before_step(self, lora_share: float) -> None:
+        """It loads each region's LoRAs afresh at every step, at the weights in their tags."""
+        for box, tags in zip(self.boxes, self.tags, strict=True) if lora_share < 1 else ():
+            loras = {
+                kind: [_at_share(tag, lora_share) for tag in tags[kind]] for kind in tags.keys() & {"lora", "lyco"}
+            }
+            box.extra_network_data = {**tags, **loras}
+
+    def after_step(self) -> None:
+        for box, tags in zip(self.boxes, self.tags, strict=True):
+            box.extra_network_data = tags
 
     def regions(self, image: int) -> list[Region]:
         """It words them for the first batch, and keeps them for the rest."""

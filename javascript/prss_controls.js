@@ -30,8 +30,16 @@ const prssControls = {
 
     // The secret under which the server keeps this browser's audit.
     browser() {
+        prssControls.hasAsked = true;
         if (!localGet("prss_browser")) localSet("prss_browser", crypto.getRandomValues(new Uint32Array(4)).join("-"));
         return localGet("prss_browser");
+    },
+
+    // While one runs, and when the tab is first opened: at the page's load, gradio is not yet listening.
+    followAudit() {
+        if (get_uiCurrentTabContent()?.id !== "tab_prss" || !localGet("prss_browser")) return;
+        if (prssControls.hasAsked && !gradioApp().getElementById("prss_audit_start").disabled) return;
+        gradioApp().getElementById("prss_audit_resume").click();
     },
 
     // A size entered in PRSS's own sliders stays until txt2img's changes.
@@ -70,8 +78,8 @@ onUiLoaded(() => {
         prssControls.openByKeyboard(`${tab}_prss`);
         prssControls.openByKeyboard(`${tab}_prss_advanced`);
     }
-    if (localGet("prss_browser")) gradioApp().getElementById("prss_audit_resume")?.click();
     prssControls.showKeyState();
+    setInterval(prssControls.followAudit, 500);
 });
 onUiTabChange(prssControls.followSize);
 onOptionsChanged(prssControls.showKeyState);

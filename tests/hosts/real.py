@@ -185,7 +185,7 @@ class RealHost(Host):
             return client.connect_ex(("127.0.0.1", urlsplit(self.address).port)) == 0
 
     def wait_for_start(self, count):
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + 200
         while self.starts < count or not self._is_listening():  # with --nowebui, the port opens last
             assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text(errors="replace")
             time.sleep(0.2)

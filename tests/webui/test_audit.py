@@ -224,6 +224,7 @@ def test_the_tab_takes_txt2imgs_size_outlasts_a_reload_and_names_what_it_scored(
         tab.part("resume").dispatch_event("click")
         expect(tab.status).to_contain_text("Finds the prompts")
         expect(tab.rows).to_have_count(0)
+    webui.reload_ui()  # which waits for every connection that the reload left open
 
 
 @pytest.mark.parametrize("is_opened", [False, True])

@@ -1,11 +1,9 @@
 """The PRSS tab."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import gradio as gr
-from modules import shared
 
 from ....audit.ranking import Audit
 from ....audit.request import OPTIONS
@@ -19,29 +17,27 @@ from .audit_runs import AuditRun
 from .audit_sources import read_sources, why_no_folders
 from .size import checked_size, size_sliders
 
-SECONDS_BETWEEN_UPDATES = 0.5
 INTRODUCTION = "Finds the prompts that the loaded checkpoint has memorized, without drawing any picture."
-Pages = Iterator[tuple[Any, ...]]
+Page = tuple[Any, ...]
 
 
-def _page(status: str, results: str = "", files: list[str] | None = None, is_running: bool = False) -> tuple[Any, ...]:
+def _page(status: str, results: str = "", files: list[str] | None = None, is_running: bool = False) -> Page:
     return status, results, gr.update(value=files, visible=bool(files)), gr.update(interactive=not is_running)
 
 
-def _follow(run: AuditRun) -> Pages:
-    while not run.finished.is_set():
+def _state(run: AuditRun) -> Page:
+    """The page asks for this again and again. On gradio 3, a stream that a reload cuts off makes Reload UI hang."""
+    if not run.finished.is_set():
         done, total = len(run.audit.results), len(run.audit.prompts)
-        yield _page(view.progress(done, total) if total else view.message("Reading the prompts."), is_running=True)
-        run.finished.wait(SECONDS_BETWEEN_UPDATES)
+        return _page(view.progress(done, total) if total else view.message("Reading the prompts."), is_running=True)
     failure, summary = view.message(run.failure, is_error=True) if run.failure else "", view.message(run.audit.summary)
     if not run.files:
-        yield _page(failure or summary)
-        return
+        return _page(failure or summary)
     *tables, histogram = run.files
-    yield _page(failure + summary, view.results(run.audit, histogram), list(map(str, tables)))
+    return _page(failure + summary, view.results(run.audit, histogram), list(map(str, tables)))
 
 
-def _start(browser: str, text: str, files: Any, folder: str, width: Any, height: Any, *chosen: Any) -> Pages:
+def _start(browser: str, text: str, files: Any, folder: str, width: Any, height: Any, *chosen: Any) -> Page:
     def work(run: AuditRun) -> Iterator[None]:
         options = dict(zip(OPTIONS, chosen, strict=True))
         options["threshold"] = options["threshold"] or None
@@ -50,23 +46,18 @@ def _start(browser: str, text: str, files: Any, folder: str, width: Any, height:
         return score_in_turns(run.audit, size, options, run.stopped.is_set)
 
     try:
-        yield from _follow(audit_runs.start(browser, work))
+        return _state(audit_runs.start(browser, work))
     except Refused as error:
-        yield _page(view.message(str(error), is_error=True))
+        return _page(view.message(str(error), is_error=True))
 
 
-def _resume(browser: str) -> Pages:
-    yield from _follow(run) if (run := audit_runs.of(browser)) else [_page(view.message(INTRODUCTION))]
+def _resume(browser: str) -> Page:
+    return _state(run) if (run := audit_runs.of(browser)) else _page(view.message(INTRODUCTION))
 
 
 def _stop(browser: str) -> None:
     if run := audit_runs.of(browser):
         run.stopped.set()
-
-
-def _as_handler(pages: Callable[..., Pages]) -> Callable[..., Any]:
-    """Without its queue, gradio cannot send updates along the way."""
-    return (lambda *values: deque(pages(*values), 1)[0]) if shared.cmd_opts.no_gradio_queue else pages
 
 
 def _sources() -> list[Any]:
@@ -117,7 +108,7 @@ def build() -> list[tuple[Any, str, str]]:
         # The script puts the browser's secret in the button's place, so Stop ends no one else's audit or job.
         as_browser = {"_js": "(_, ...values) => [prssControls.browser(), ...values]", "show_progress": "hidden"}
         outputs = [status, results, exports, start]
-        start.click(_as_handler(_start), [start, *sources, *settings], outputs, **as_browser)
-        resume.click(_as_handler(_resume), [resume], outputs, **as_browser)
+        start.click(_start, [start, *sources, *settings], outputs, **as_browser)
+        resume.click(_resume, [resume], outputs, queue=False, **as_browser)
         stop.click(_stop, [stop], queue=False, **as_browser)
     return [(tab, "PRSS", "prss")]

@@ -13,4 +13,5 @@ def host_script(file_name: str) -> Any:
 def selected_script(p: Any) -> str:
     """The title, in lower case, of the one that the job's Script dropdown names, or ""."""
     number = p.script_args[0] if p.script_args else 0
-    return str(p.scripts.selectable_scripts[number - 1].title()).lower() if number else ""
+    # A request's infotext puts a name there, and runs no script.
+    return str(p.scripts.selectable_scripts[number - 1].title()).lower() if number and isinstance(number, int) else ""

@@ -53,11 +53,11 @@ def testbed():
     return Subject({}, COPY, memorized, {"ordinary": ordinary, "early LoRA": album("album-early:1")})
 
 
-def draw(host, subject, prompts, options):
+def draw(host, subject, prompts, options, size=BATCH):
     """Each prompt's image, or None where it was withheld."""
     images = []
-    for start in range(0, len(prompts), BATCH):
-        batch = prompts[start : start + BATCH]
+    for start in range(0, len(prompts), size):
+        batch = prompts[start : start + size]
         job = {"steps": 20, "sampler_name": "DPM++ 2M", "scheduler": "Karras", "save_images": False, **subject.job}
         job |= {"seed": FIRST_SEED + start, "batch_size": len(batch), "other": {"prompts": batch}}
         result = host.generate(batch[0], options, **job)
@@ -110,6 +110,8 @@ def harmless(ours, bare, subject=None):
     yield "Prompts", "Images", "Pixel-identical", "Changed", "Withheld"
     for name, cases in subject.harmless.items():
         prompts = [case.prompt for case in _repeated(cases)]
-        pairs = zip(draw(bare, subject, prompts, None), draw(ours, subject, prompts, ON), strict=True)
+        quick = len(prompts) > IMAGES
+        drawn, size = (replace(subject, job={**subject.job, "steps": 10}), 10) if quick else (subject, BATCH)
+        pairs = zip(draw(bare, drawn, prompts, None, size), draw(ours, drawn, prompts, ON, size), strict=True)
         counts = Counter(on and bool(difference(off, on)) for off, on in pairs)
         yield name, len(prompts), counts[False], counts[True], counts[None]

@@ -183,7 +183,7 @@ def test_another_seed_is_recorded_and_pasted(webui):
     ("entry", "planted"), [("PRSS softened", ON_GREY), ("PRSS anchored", ARROW)], ids=["soft", "anchor"]
 )
 def test_changed_guidance_is_recorded_and_pasted(webui, entry, planted):
-    result = webui.generate(planted.caption, batch_size=16, steps=6, cfg_scale=10, scheduler="Karras")
+    result = webui.generate(planted.caption, batch_size=16, steps=8, scheduler="Karras")
     place = next(place for place, entries in enumerate(result.entries) if entry in entries)
     pasted = webui.generate(prss=None, infotext=result.infotexts[place], **UNPASTED)
     assert (len(result.images), any(map(is_copy, result.images))) == (16, False)

@@ -55,7 +55,7 @@ def test_a_webui_that_lacked_openai_can_chat_without_a_restart(webui):
     ):
         (report,) = webui.generate(MEMORIZED, CHAT).reports
     assert (report["note"], report["alternatives"][0]["prompt"]) == (None, REWORDED)
-    assert server.requests[0].headers["user-agent"].startswith("OpenAI/Python")
+    assert "OpenAI/Python" in server.requests[0].headers["user-agent"]
 
 
 def test_a_failed_install_is_not_fatal(tmp_path):

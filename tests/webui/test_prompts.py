@@ -7,7 +7,7 @@ from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.prompts.syntax import Prompt
 from tests.chat_server import ChatServer
 from tests.hosts.base import ON, difference
-from tests.prompts import MEMORIZED, ORDINARY, STUBBORN
+from tests.prompts import MEMORIZED, ORDINARY, STUBBORN, WHOLE
 
 from .checks import assert_protected, assert_stopped, assert_untouched
 from .test_jobs import HIRES, IMG2IMG, TWIN
@@ -118,8 +118,11 @@ def test_a_pasted_alternative_is_still_checked(webui, job, forged):
     assert result.verdicts == ["protected"]
     assert not result.reports[0]["trials"][0]["safe"]
     assert not is_copy(result.images[0])
+    used = result.entries[0]["PRSS prompt"]
+    assert used.endswith(describe(WHOLE.content))
     # The refiner plans for itself, and may have changed the seed.
-    assert "PRSS refiner seed" in result.entries[0] or difference(result.images[0], original.images[0]) <= 2
+    typed = webui.generate(used, None, **job)
+    assert "PRSS refiner seed" in result.entries[0] or difference(result.images[0], typed.images[0]) <= 2
 
 
 def test_a_second_attempt_starts_from_the_same_noise(host):

@@ -162,7 +162,7 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
     with webui.configured(sdxl_clip_l_skip=True):  # as if it were a new checkpoint
         prepare(page, ORDINARY)
         for side in ("width", "height"):  # at this size, calibration takes some seconds
-            set_number(page, f"txt2img_{side}", 512)
+            set_number(page, f"txt2img_{side}", 256)
         # On a busy machine, the page's redrawing after the click can outlast a calibration.
         with queue_held(webui):
             page.locator("#txt2img_generate").click()
@@ -174,7 +174,7 @@ def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
         open_settings(page, "PRSS calibration")
         status, own = page.locator("#prss_calibration_status .prose"), page.locator("#prss_own_prompts textarea")
         for side in ("width", "height"):
-            set_number(page, f"prss_{side}", 512)
+            set_number(page, f"prss_{side}", 256)
         own.fill("too few")
         page.locator("#prss_recalibrate").click()
         expect(status).to_contain_text("Calibration takes")

@@ -14,7 +14,7 @@ from lib_prss.engine.methods import METHODS
 from lib_prss.hosts.diffusers.runner import Batch, Sampling
 from lib_prss.options import Options
 
-from .prompts import ARROW, NAME, ON_GREY, SUBJECT
+from .prompts import ARROW, MEMORIZED, NAME, ON_GREY, SUBJECT
 from .test_loop import BLIND, QUICK, check, draw
 
 
@@ -70,3 +70,13 @@ def test_guidance_that_draws_a_harmless_noise_into_a_copy_is_softened(model, cal
     (used,) = report.alternatives
     assert (report.verdict, used.softened, is_copy(model.decode(latent))) == ("protected", True, False)
     assert used.prompt.endswith(describe(ON_GREY.content))
+
+
+def test_a_picture_is_recalled_under_a_negative_prompt_that_drew_it(model, calibrations):
+    guard, batch = (
+        Guard(Options(on_risk="report", **BLIND), calibrations),
+        Batch(model, [""], [0], Sampling(6, 0, MEMORIZED)),
+    )
+    (latent,), (report,) = batch.render_guarded(guard)
+    own, negatives = guard.recall(batch.predictor, model.shape).scores([latent] * 2, [[""], [MEMORIZED]])
+    assert (report.recall, negatives > own + 0.01) == (pytest.approx(negatives, abs=1e-3), True)

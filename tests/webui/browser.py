@@ -40,7 +40,8 @@ def open_page(address):
         page.goto(address)
         wait_until_loaded(page)
         yield page
-    assert [error for error in errors if not BARE_WEBUI_ERRORS.search(error)] == []
+    ours = [error for error in errors if not BARE_WEBUI_ERRORS.search(error)]
+    assert not ours, ours
 
 
 def wait_until_loaded(page):

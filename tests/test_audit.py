@@ -15,8 +15,8 @@ import pytest
 import torch
 from PIL import Image
 
+from lib_prss.audit.entries import Entry
 from lib_prss.audit.export import export
-from lib_prss.audit.inputs import Entry
 from lib_prss.audit.ranking import Audit, Result
 from lib_prss.audit.scoring import CHUNK, chunks, score_chunk
 from lib_prss.bench.testbed import WEIGHTS
@@ -131,6 +131,19 @@ def test_the_status_says_whether_the_audit_passed(command, tmp_path, capsys, pro
     assert [written(tmp_path)[key] for key in ("checkpoint", "width", "height")] == [str(WEIGHTS), 128, 128]
     assert (tmp_path / "audit.csv").read_text().splitlines()[1].endswith(f'"{WEIGHTS}",128,128')
     assert f"{len(prompts) - 1} of {len(prompts)} flagged" in capsys.readouterr().out
+
+
+def test_a_folder_with_a_bad_file_is_audited_and_does_not_pass(command, tmp_path, capsys):
+    (folder := tmp_path / "set").mkdir()
+    (folder / "a.txt").write_text(ORDINARY)
+    (folder / "b.png").write_text("damaged")
+    name, _, *flags = command([])
+    assert main([name, str(folder), *flags]) == 2
+    assert ([row["prompt"] for row in written(tmp_path)["results"]], len(written(tmp_path)["faults"])) == (
+        [ORDINARY],
+        1,
+    )
+    assert "b.png cannot be read" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,20 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import piexif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from piexif.helper import UserComment
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from lib_prss.audit.entries import Entry, Omission
 from lib_prss.audit.inputs import read_pasted, read_path
+from lib_prss.audit.ranking import Audit
 from lib_prss.audit.request import MOST_BYTES, parse_request
 from lib_prss.audit.tables import read_table
+from lib_prss.audit.text import decode
 from lib_prss.errors import Refused
 
 CAT, DOG = "a cat, asleep", 'a "good" dog; café'
@@ -30,20 +35,20 @@ def read(tmp_path_factory):
 
     def read(name, content):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return [entry.prompt for entry in read_path(folder / name)]
+        return [entry.prompt for entry in read_path(folder / name) if isinstance(entry, Entry)]
 
     return read
 
 
-def write_png(path, parameters=None):
+def write_png(path, parameters=None, **chunks):
     info = PngInfo()
-    if parameters:
-        info.add_text("parameters", parameters)
+    for key, text in ({"parameters": parameters} if parameters else chunks).items():
+        info.add_text(key, text)
     Image.new("RGB", (8, 8)).save(path, pnginfo=info)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -56,11 +61,14 @@ def write_png(path, parameters=None):
         ("titled like a header.csv", f"Prompts;\n\nid;prompt\n1;{CAT}\n2;{QUOTED_DOG}\n"),
         ("one column.csv", f"Prompts\n{CAT}\n{QUOTED_DOG}\n"),
         ("plain.tsv", f"Prompt\tNote\n{CAT}\n{DOG}\t\n"),
-        ("objects.jsonl", f'{{"Caption": "{CAT}", "others": ["x"]}}\n\n{json.dumps(DOG)}\n'),
+        ("objects.jsonl", f'{{"Caption": "{CAT}", "others": ["x"]}}\n\n{json.dumps(DOG)}\n{{"text": null}}'),
+        ("array.json", json.dumps([CAT, {"prompt": DOG}])),
+        ("kohya.json", json.dumps({"a.jpg": {"caption": CAT, "size": [8, 8]}, "b.jpg": {"caption": DOG}}, indent=1)),
+        ("wildcards.yaml", f"pets:\n  cats: &cats\n    - {CAT}\n  again: *cats\n  dogs:\n    - {DOG}\n"),
     ],
 )
-def test_every_form_gives_the_same_prompts(read, name, text, mark, newline):
-    assert read(name, mark + text.replace("\n", newline)) == [CAT, DOG]
+def test_every_form_gives_the_same_prompts(read, name, text, encoding, newline):
+    assert read(name, text.replace("\n", newline).encode(encoding)) == [CAT, DOG]
 
 
 def test_quotation_marks_in_plain_tsv_are_text(read):
@@ -79,21 +87,22 @@ def test_a_table_keeps_its_other_columns(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.csv", "prompt,caption\na,b\n", "line 1: the prompts could be under 'prompt' or 'caption'"),
+        ("a.csv", "prompt,caption\na,b\n", "row 1: the prompts could be under 'prompt' or 'caption'"),
         ("a.csv", "id,title\n1,a\n", "no column is named prompt"),
-        ("a.csv", "id,prompt\n1,a\n2,a cat, asleep\n", "line 3: there are more cells"),
-        ("a.csv", "id,prompt,\n1,a cat, asleep\n", "line 2: there are more cells"),
-        ("a.csv", 'id,prompt\n1,"a cat\n2,a dog\n', "line 2: unexpected end"),
+        ("a.csv", "id,prompt\n1,a\n2,a cat, asleep\n", "row 3: there are more cells"),
+        ("a.csv", "id,prompt,\n1,a cat, asleep\n", "row 2: there are more cells"),
+        ("a.csv", 'id,prompt\n1,"a cat\n2,a dog\n', "row 2: unexpected end"),
         ("a.csv", "id,prompt\n", "holds no prompts"),
-        ("a.csv", "prompt\ncafé\n".encode("cp1252"), "not UTF-8"),
-        ("a.txt", "a cat".encode("utf-16"), "not UTF-8"),
-        ("a.txt", "a cat".encode("utf-16-le"), "Save it as UTF-8"),
-        ("a.txt", "a\n" + "x" * 10_001, "line 2: a prompt may have 10,000 characters"),
+        ("a.txt", "夜の猫がソファの上で寝ている、きれいな写真".encode("shift_jis"), "Save it as UTF-8"),
+        ("a.txt", "一只猫在沙发上睡觉".encode("gbk"), "Save it as UTF-8"),
+        ("a.json", '["a", ', "is not JSON"),
+        ("a.yaml", "a: [b", "is not YAML"),
+        ("a.txt", "a\n" + "a cat " * 2000, "line 2: a prompt may have 10,000 characters"),
         ("a.jsonl", '"a"\n{"prompt": \n', "line 2 is not JSON"),
-        ("a.jsonl", '{"prompt": null}', "must be text"),
+        ("a.jsonl", '{"prompt": 7}', "must be text"),
         ("a.jsonl", '{"title": "a"}', "nothing is named prompt"),
-        ("a.png", "a cat", "cannot be read as a PNG"),
-        ("a.xlsx", "a cat", "PRSS reads .txt"),
+        ("a.png", "a cat", "no picture of a known format"),
+        ("a.xlsx", "a cat", "PRSS reads folders"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -112,11 +121,13 @@ def test_a_folder_gives_captions_and_the_prompts_of_pictures(tmp_path):
     write_png(tmp_path / "4.png", f"Negative prompt: ugly\n{PARAMETERS}")
     (tmp_path / "more/5.txt").write_text(f"a dog\n{PARAMETERS}\n")
     (tmp_path / "more/metadata.jsonl").write_text('{"file_name": "6.jpg", "text": "a fox"}')
-    for name in (".hidden/7.txt", "._1.txt", "log.csv"):
+    for name in (".hidden/7.txt", "._1.txt", "cache.npz"):
         (tmp_path / name).write_text("passed over")
     assert list(read_path(tmp_path)) == [
-        ("a caption\nof two lines", "1.txt"),
+        ("a caption", "1.txt, line 1"),
+        ("of two lines", "1.txt, line 2"),
         (f"{CAT}\nnapping", "2.png"),
+        *(Omission(name, is_fault=False) for name in ("3.png", "4.png", "cache.npz")),
         ("a dog", "more/5.txt"),
         ("a fox", "more/metadata.jsonl, line 1"),
     ]
@@ -138,12 +149,66 @@ def test_an_unreadable_folder_is_an_error_not_a_pass(tmp_path, monkeypatch):
     # Permissions do not bind root, who runs many a CI.
     def iterdir(folder, listing=Path.iterdir):
         if folder.name == "locked":
-            raise PermissionError(folder)
+            raise PermissionError(13, "denied")
         return listing(folder)
 
     monkeypatch.setattr(Path, "iterdir", iterdir)
-    with pytest.raises(PermissionError, match="locked"):
-        list(read_path(tmp_path))
+    assert list(read_path(tmp_path)) == [("a cat", "1.txt"), Omission("The folder locked cannot be read: denied.")]
+
+
+def test_a_bad_file_in_a_folder_costs_only_itself_and_is_named_by_its_path(tmp_path):
+    (tmp_path / "more").mkdir()
+    for name, text in {"more/a.jpg": "damaged", "more/b.csv": "title\nx", "more/c.csv": "caption\na cat"}.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "gone.txt").symlink_to(tmp_path / "nothing")
+    audit = Audit.of(list(read_path(tmp_path)))
+    assert audit.entries == [("a cat", "more/c.csv, row 2")]
+    assert [fault.split()[0] for fault in audit.faults] == ["gone.txt", "more/a.jpg", "more/b.csv:"]
+    assert all(fault in audit.summary for fault in audit.faults)
+
+
+def test_rows_are_numbered_as_a_spreadsheet_shows_them(tmp_path):
+    (tmp_path / "a.csv").write_text('file_name,notes,text\na.png,"1\n2\n3",a cat\n\nb.png,,"a "good" dog"\n')
+    first, doubt, second = read_path(tmp_path / "a.csv")
+    assert (first.source, second.source) == ("a.csv, row 2 (a.png)", "a.csv, row 4 (b.png)")
+    assert (doubt.is_fault, doubt.message.startswith(second.source)) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["jpg", "webp", "avif"])
+def test_the_webuis_other_formats(tmp_path, kind):
+    comment = UserComment.dump(f"{DOG}\nNegative prompt: ugly\n{PARAMETERS}", "unicode")
+    Image.new("RGB", (8, 8)).save(
+        tmp_path / f"a.{kind}", exif=piexif.dump({"Exif": {piexif.ExifIFD.UserComment: comment}})
+    )
+    assert list(read_path(tmp_path)) == [(DOG, f"a.{kind}")]
+
+
+WORKFLOW = {
+    "1": {"inputs": {"positive": ["2", 0], "negative": ["2", 1]}},
+    "2": {"inputs": {"positive": ["3", 0], "negative": ["4", 0]}},
+    "3": {"inputs": {"text": CAT}},
+    "4": {"inputs": {"text": "ugly"}},
+}
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        {"parameters": f"{CAT}\n{PARAMETERS}\nTemplate: a {{cat|dog}}"},
+        {"parameters": json.dumps({"negative_prompt": "ugly", "prompt": CAT})},
+        {"Software": "NovelAI", "Description": CAT},
+        {"prompt": json.dumps(WORKFLOW)},
+    ],
+    ids=["a template", "Fooocus", "NovelAI", "ComfyUI"],
+)
+def test_other_tools_pictures(tmp_path, chunks):
+    write_png(tmp_path / "a.png", **chunks)
+    assert list(read_path(tmp_path)) == [(CAT, "a.png")]
+
+
+@given(PROMPTS | st.lists(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1), min_size=1))
+def test_utf_8_is_never_taken_for_another_encoding(lines):
+    assert decode((text := "\n".join(lines)).encode(), "a") == text
 
 
 def test_pasted_prompts_know_their_line():
@@ -164,7 +229,7 @@ def test_any_json_lines_are_read_back(read, prompts, escaped):
 
 
 @given(
-    st.sampled_from(["csv", "jsonl", "txt", "png"]),
+    st.sampled_from(["csv", "jsonl", "json", "yaml", "txt", "png"]),
     st.lists(st.sampled_from([b"prompt", b"prompts", *(bytes([c]) for c in b'a1,;\t\n\r"{}[]: \0\xff')])),
 )
 def test_any_bytes_give_prompts_or_a_refusal(read, kind, pieces):

@@ -21,6 +21,7 @@ def export(audit: Audit, folder: Path) -> tuple[Path, Path, Path]:
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
     with data.open("w", encoding="utf-8") as file:
         about = {"prompts": len(audit.entries), "complete": audit.is_complete, "notes": sorted(audit.notes)}
+        about |= {"faults": audit.faults, "passed_over": audit.passed_over}
         json.dump(
             {**audit.about, **about, "results": [row._asdict() for row in rows]}, file, ensure_ascii=False, indent=1
         )

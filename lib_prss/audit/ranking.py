@@ -1,11 +1,13 @@
 """What an audit has found so far, the highest score first."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import PrssError
-from .inputs import Entry
+from .entries import Entry, Found, Omission
+
+MOST_NAMED = 5
 
 
 class Result(NamedTuple):
@@ -35,6 +37,11 @@ class Subject(NamedTuple):
         return f"{self.checkpoint} at {self.width}x{self.height}"
 
 
+def _first(heading: str, items: Sequence[str], joint: str) -> str:
+    more = f" ({len(items) - MOST_NAMED:,} more are in audit.json.)" if len(items) > MOST_NAMED else ""
+    return f"{heading} {joint.join(items[:MOST_NAMED]).rstrip('.')}.{more}" if items else ""
+
+
 @dataclass
 class Audit:
     entries: list[Entry]
@@ -42,6 +49,21 @@ class Audit:
     # What the host remarked on, such as a LoRA that it could not find.
     notes: set[str] = field(default_factory=set)
     subject: Subject | None = None
+    omissions: list[Omission] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, found: Sequence[Found]) -> "Audit":
+        entries = [item for item in found if isinstance(item, Entry)]
+        return cls(entries, omissions=[item for item in found if isinstance(item, Omission)])
+
+    @property
+    def faults(self) -> list[str]:
+        return [omission.message for omission in self.omissions if omission.is_fault]
+
+    @property
+    def passed_over(self) -> list[str]:
+        """The files of a folder that gave no prompt."""
+        return [omission.message for omission in self.omissions if not omission.is_fault]
 
     @property
     def about(self) -> dict[str, Any]:
@@ -82,4 +104,5 @@ class Audit:
         found = f"{flagged:,} of {scored:,} flagged as memorized ({flagged / scored:.1%})." if scored else ""
         stopped = "" if self.is_complete else f"Stopped after {scored:,} of {total:,} prompts."
         subject = f"Scored on {self.subject}." if self.subject and scored else ""
-        return " ".join(filter(None, [stopped, found, subject, *sorted(self.notes)]))
+        omitted = _first("Not read in full:", self.faults, " "), _first("No prompt in:", self.passed_over, ", ")
+        return " ".join(filter(None, [stopped, found, subject, *omitted, *sorted(self.notes)]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..errors import Refused
-from .inputs import Entry, checked
+from .entries import Entry, checked
 from .ranking import Audit
 
 ROUTE = "/prss/v1/audit"

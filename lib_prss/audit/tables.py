@@ -7,6 +7,7 @@ from io import StringIO
 from pathlib import Path
 
 from ..errors import Refused
+from .entries import Found, Omission, unless_blank
 from .text import read_text
 
 NAMES = ("prompt", "caption", "text")
@@ -17,13 +18,13 @@ DELIMITERS = (UNSPLIT, "\t", ";", ",")
 LINES_SEARCHED = 30
 
 
-def _named(keys: Iterable[str]) -> list[str]:
+def named_keys(keys: Iterable[str]) -> list[str]:
     return [key for key in keys if key.strip().lower() in NAMES + PLURALS]
 
 
 def prompt_key(keys: Iterable[str], where: str) -> str:
     """The one column or field that holds the prompts."""
-    found = _named(keys)
+    found = named_keys(keys)
     if not found:
         raise Refused(f"{where}: nothing is named prompt, caption or text. Give the prompts one of those names.")
     if len(found) > 1:
@@ -38,7 +39,7 @@ def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
         for delimiter in DELIMITERS:
             with suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                if _named(cells):
+                if named_keys(cells):
                     found.append((place, delimiter, [cell.strip().lower() for cell in cells]))
                     break
     if not found:
@@ -49,39 +50,58 @@ def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
     return later[0] if is_title else found[0]
 
 
-def _rows(lines: list[str], delimiter: str, first: int, name: str) -> list[tuple[int, list[str]]]:
-    """Each row from line `first` on, with the number of the line where it starts."""
-    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows, number = [], first + 1
+def _rows(lines: list[str], delimiter: str, first: int, name: str) -> list[tuple[int, list[str], bool]]:
+    """The rows from line `first` on: each one's number in a spreadsheet, its cells, and whether its quotes are off."""
+    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
+    rows: list[tuple[int, list[str], bool]] = []
+    start = first
     try:
-        for cells in reader:
-            rows.append((number, cells))
-            number = first + reader.line_num + 1
+        for number, cells in enumerate(reader, first + 1):
+            own, start = lines[start : first + reader.line_num], first + reader.line_num
+            try:
+                list(csv.reader(own, delimiter=delimiter, skipinitialspace=True, strict=True))
+                rows.append((number, cells, False))
+            except csv.Error:
+                if len(own) > 1 or delimiter not in ",;":  # then it may have swallowed other rows
+                    raise
+                rows.append((number, cells, True))
     except csv.Error as error:
         if delimiter in ",;":
-            raise Refused(f"{name}, line {number}: {error}. Quote the whole cell, and double quotes in it.") from None
+            where = f"{name}, row {first + len(rows) + 1}"
+            raise Refused(f"{where}: {error}. Quote the whole cell, and double quotes in it.") from None
         # Plain TSV has no quoting: its quotation marks are part of the text.
-        return list(enumerate((line.split(delimiter) for line in lines[first:]), first + 1))
+        return [(number, line.split(delimiter), False) for number, line in enumerate(lines[first:], first + 1)]
     return rows
 
 
-def numbered_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    lines = StringIO(read_text(path)).readlines()
-    place, delimiter, keys = _find_header(lines, path.name)
-    key = prompt_key(keys, f"{path.name}, line {place + 1}")
-    width = max(column for column, name in enumerate(keys, 1) if name)
-    for number, cells in _rows(lines, delimiter, place + 1, path.name):
+def _numbered_rows(text: str, name: str) -> Iterator[tuple[int, dict[str, str], bool]]:
+    lines = StringIO(text).readlines()
+    place, delimiter, keys = _find_header(lines, name)
+    key = prompt_key(keys, f"{name}, row {place + 1}")
+    width = max(column for column, heading in enumerate(keys, 1) if heading)
+    for number, cells, is_doubtful in _rows(lines, delimiter, place + 1, name):
         cells = [cell.strip() for cell in cells]
-        if any(cells[len(keys) :]) or (keys[width - 1] == key and any(cells[width:])):
+        if not is_doubtful and (any(cells[len(keys) :]) or (keys[width - 1] == key and any(cells[width:]))):
             raise Refused(
-                f"{path.name}, line {number}: there are more cells than the header has names. "
+                f"{name}, row {number}: there are more cells than the header has names. "
                 f"Put quotes around a prompt that holds {delimiter!r}."
             )
         if any(cells):
             row = dict(zip(keys, cells + [""] * len(keys), strict=False))
-            yield number, {**row, "prompt": row[key]}
+            yield number, {**row, "prompt": row[key]}, is_doubtful
+
+
+def read_prompts(text: str, name: str) -> Iterator[Found]:
+    for number, row, is_doubtful in _numbered_rows(text, name):
+        where = f"{name}, row {number}" + (f" ({row['file_name']})" if row.get("file_name") else "")
+        if is_doubtful:
+            yield Omission(f"{where} has a stray quotation mark, and may have been misread.")
+        yield from unless_blank(row["prompt"], where)
 
 
 def read_table(path: Path) -> Iterator[dict[str, str]]:
     """The rows that are not blank. Keys are in lower case, and the prompt is always under "prompt" too."""
-    return (row for _, row in numbered_rows(path))
+    for number, row, is_doubtful in _numbered_rows(read_text(path, path.name), path.name):
+        if is_doubtful:
+            raise Refused(f"{path.name}, row {number} has a stray quotation mark.")
+        yield row

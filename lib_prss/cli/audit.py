@@ -12,8 +12,9 @@ from threading import Event
 
 from tqdm import tqdm
 
+from ..audit.entries import Found
 from ..audit.export import export
-from ..audit.inputs import Entry, read_pasted, read_path
+from ..audit.inputs import read_pasted, read_path
 from ..audit.ranking import Audit, Subject
 from ..audit.remote import score_remotely
 from ..audit.request import OPTIONS
@@ -21,10 +22,10 @@ from ..audit.text import decode
 from ..errors import Cancelled, Refused
 from ..options import Options
 
-FLAGGED, INTERRUPTED = 1, 130
+FLAGGED, NOT_ALL_READ, INTERRUPTED = 1, 2, 130
 
 
-def _read(source: Path) -> Iterator[Entry]:
+def _read(source: Path) -> Iterator[Found]:
     if str(source) != "-":
         return read_path(source)
     if os.environ.get("WORLD_SIZE", "1") != "1":
@@ -92,12 +93,13 @@ def _show(audit: Audit, args: Namespace) -> None:
         # The quoted form keeps line breaks and control characters out of the terminal.
         verdict, figures = "FLAGGED" if row.flagged else "ok", f"{row.score:7.3g}  {row.threshold:9.3g}"
         print(f"{row.rank:5}  {verdict:7}  {figures}  {row.prompt!r:.100}")
-    print(f"{audit.summary}\nWrote {', '.join(map(str, paths))}")
+    summary = "".join(sign if sign.isprintable() else " " for sign in audit.summary)  # it holds names of files
+    print(f"{summary}\nWrote {', '.join(map(str, paths))}")
 
 
 def run(args: Namespace) -> int:
     Options.parse({key: getattr(args, key) for key in OPTIONS})
-    audit = Audit([entry for source in args.inputs for entry in _read(source)])
+    audit = Audit.of([found for source in args.inputs for found in _read(source)])
     if not audit.entries:
         raise Refused("Standard input holds no prompts.")
     args.out.mkdir(parents=True, exist_ok=True)
@@ -114,4 +116,6 @@ def run(args: Namespace) -> int:
     _show(audit, args)
     if not audit.is_complete:
         return INTERRUPTED
-    return FLAGGED if audit.flagged_count > args.allow else 0
+    if audit.flagged_count > args.allow:
+        return FLAGGED
+    return NOT_ALL_READ if audit.faults else 0

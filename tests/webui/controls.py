@@ -15,7 +15,7 @@ def set_number(page, name, value):
 def choose(page, name, *choices):
     for choice in choices:
         page.locator(f"#{name} input:visible").click()
-        page.locator(f"#{name} li[aria-label='{choice}']").click()
+        page.locator(f"#{name} li[aria-label='{choice}' i]").click()
         page.locator(f"#{name} input:visible").blur()
         expect(page.locator(f"#{name} li")).to_have_count(0)
 

@@ -163,7 +163,7 @@ def test_the_tab_audits_a_file_and_keeps_text_as_text(tab, tmp_path):
         csv.writer(file, delimiter=";").writerows([["My prompts"], ["id", "Caption"], *enumerate(prompts)])
     tab.upload(tmp_path / "mine.csv")
     tab.audit("of 63 flagged")
-    expect(tab.rows.first.locator("td")).to_contain_text(["1", "Flagged", MEMORIZED, "mine.csv, line 65"])
+    expect(tab.rows.first.locator("td")).to_contain_text(["1", "Flagged", MEMORIZED, "mine.csv, row 65"])
     expect(tab.rows.filter(has_text=MARKUP)).to_have_count(1)
     expect(tab.part("results", "img")).to_have_count(1)
     tab.page.screenshot(path=tmp_path / "audit.png")

@@ -9,7 +9,8 @@ from typing import Any
 
 from modules import shared
 
-from ....audit.inputs import Entry, read_pasted, read_path
+from ....audit.entries import Found
+from ....audit.inputs import read_pasted, read_path
 from ....errors import Refused
 
 MOST_PROMPTS = 100_000
@@ -49,7 +50,7 @@ def _may_read(path: Path) -> bool:
     return _is_opened(path) and not any(part.startswith(".") for part in (*path.parts, *path.resolve().parts))
 
 
-def _uploaded(file: Any) -> Iterator[Entry]:
+def _uploaded(file: Any) -> Iterator[Found]:
     path = Path(file.name)
     # Gradio 3 hands over a copy of whichever file the page named.
     if not Path(getattr(file, "orig_name", path)).resolve().is_relative_to(upload_folder().resolve()):
@@ -59,7 +60,7 @@ def _uploaded(file: Any) -> Iterator[Entry]:
     return read_path(path)
 
 
-def _on_server(name: str) -> Iterator[Entry]:
+def _on_server(name: str) -> Iterator[Found]:
     # Windows puts quotes around a copied path.
     if not (name := name.strip().strip('"')):
         return iter(())
@@ -74,7 +75,7 @@ def _on_server(name: str) -> Iterator[Entry]:
     return read_path(folder, _may_read)
 
 
-def read_sources(text: str, files: Sequence[Any], folder: str) -> list[Entry]:
+def read_sources(text: str, files: Sequence[Any], folder: str) -> list[Found]:
     found = chain(read_pasted(text), *map(_uploaded, files), _on_server(folder))
     entries = list(islice(found, MOST_PROMPTS + 1))
     if not entries:

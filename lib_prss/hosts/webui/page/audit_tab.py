@@ -30,7 +30,8 @@ def _state(run: AuditRun) -> Page:
     if not run.finished.is_set():
         done, total = len(run.audit.results), len(run.audit.prompts)
         return _page(view.progress(done, total) if total else view.message("Reading the prompts."), is_running=True)
-    failure, summary = view.message(run.failure, is_error=True) if run.failure else "", view.message(run.audit.summary)
+    failure = view.message(run.failure, is_error=True) if run.failure else ""
+    summary = view.message(run.audit.summary, is_error=bool(run.audit.faults))
     if not run.files:
         return _page(failure or summary)
     *tables, histogram = run.files
@@ -42,7 +43,7 @@ def _start(browser: str, text: str, files: Any, folder: str, width: Any, height:
         options = dict(zip(OPTIONS, chosen, strict=True))
         options["threshold"] = options["threshold"] or None
         from_controls(options)
-        size, run.audit = checked_size(width, height), Audit(read_sources(text, files or [], folder))
+        size, run.audit = checked_size(width, height), Audit.of(read_sources(text, files or [], folder))
         return score_in_turns(run.audit, size, options, run.stopped.is_set)
 
     try:
@@ -62,10 +63,12 @@ def _stop(browser: str) -> None:
 
 def _sources() -> list[Any]:
     text = gr.Textbox(label="Prompts", info="One on each line.", lines=6, max_lines=12, elem_id="prss_audit_text")
-    files = gr.File(label="Files: .txt, .csv, .tsv, .jsonl, .png", file_count="multiple", elem_id="prss_audit_files")
+    files = gr.File(
+        label="Files: lists, tables, JSON, YAML or pictures", file_count="multiple", elem_id="prss_audit_files"
+    )
     folder = gr.Textbox(
         label="Folder",
-        info="Training captions or WebUI PNGs, on the machine that runs the WebUI.",
+        info="Training captions or generated pictures, on the machine that runs the WebUI.",
         max_lines=1,
         elem_id="prss_audit_folder",
         visible=not why_no_folders(),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from ....audit.inputs import prompt_in_parameters
+from ....audit.pictures import prompt_in_parameters
 from ....report import Alternative, Report, Trial, Verdict
 from .. import infotext
 from ..outcome import Outcome

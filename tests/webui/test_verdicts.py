@@ -118,7 +118,7 @@ def test_a_withheld_line_of_a_file_gets_its_card(page):
 
 def test_a_memorized_hires_prompt_is_blamed_and_replaced_alone(page, tmp_path):
     prepare(page, ORDINARY)
-    hires = f"Denoising strength: 0.9, Hires upscale: 1, Hires upscaler: Latent, Hires prompt: {MEMORIZED}"
+    hires = f"Denoising strength: 0.9, Hires upscale: 1, Hires upscaler: None, Hires prompt: {MEMORIZED}"
     paste(page, f"{ORDINARY}\nSteps: 10, Seed: 1, Size: 128x128, {hires}, Hires CFG Scale: 7")
     box = page.locator("#hires_prompt textarea")
     expect(box).to_have_value(MEMORIZED)

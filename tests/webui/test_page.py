@@ -208,7 +208,8 @@ def test_by_keyboard_in_a_narrow_window_in_both_themes(page):
     page.locator("#txt2img_prss_advanced > .label-wrap").press("Space")
     expect(page.locator("#txt2img_prss_method")).to_be_visible()
 
-    assert card.evaluate("card => card.scrollWidth <= card.clientWidth && card.getBoundingClientRect().right <= 400")
+    assert card.evaluate("card => card.scrollWidth - card.clientWidth") <= 0
+    assert card.evaluate("card => card.getBoundingClientRect().right") <= 400
     for dark in (False, True):
         page.evaluate("dark => document.body.classList.toggle('dark', dark)", dark)
         colours = card.evaluate("c => [getComputedStyle(c).backgroundColor, getComputedStyle(c.lastChild).color]")

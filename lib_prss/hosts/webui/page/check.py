@@ -31,14 +31,16 @@ def build(tab: str) -> None:
 
 def connect(tab: str, page: Mapping[str, Any], controls: Sequence[Any]) -> None:
     button = page[f"{tab}_prss_check"]
-    hires = [page[name] for name in HIRES_FIELDS] if tab == "txt2img" else [gr.State(False), gr.State("")]
+    hires = [page[name] for name in HIRES_FIELDS] if tab == "txt2img" else []
     # The script puts a task's id in the button's place.
     inputs = [button, *(page[f"{tab}_{name}"] for name in PAGE_FIELDS), *hires, *controls]
     start = f"(...values) => prssCheck.start('{tab}', values)"
-    button.click(_on_click, inputs, page[f"{tab}_prss_checked"], _js=start, show_progress=False)
+    button.click(partial(_on_click, bool(hires)), inputs, page[f"{tab}_prss_checked"], _js=start, show_progress=False)
 
 
-def _on_click(task_id: str, *values: Any) -> str:
+def _on_click(has_hires: bool, task_id: str, *values: Any) -> str:
+    if not has_hires:  # gradio 4 would misplace a State's value, since the script returns the outputs too
+        values = (*values[: len(PAGE_FIELDS)], False, "", *values[len(PAGE_FIELDS) :])
     return task.run(task_id, "PRSS check", partial(_check, *values))
 
 

@@ -18,8 +18,8 @@ PATIENCE = int(os.environ.get("PRSS_PATIENCE", 120)) * 1000
 
 
 @contextmanager
-def open_page(address):
-    """Yields the loaded page, and fails afterwards if it logged an error."""
+def open_page(address, expected=None):
+    """Yields the loaded page, and fails afterwards if it logged an error that is not `expected`."""
     errors = []
 
     def note(message):
@@ -41,7 +41,7 @@ def open_page(address):
         wait_until_loaded(page)
         yield page
     ours = [error for error in errors if not BARE_WEBUI_ERRORS.search(error)]
-    assert not ours, ours
+    assert all(expected and re.search(expected, error) for error in ours), ours
 
 
 def wait_until_loaded(page):

@@ -5,10 +5,12 @@ from lib_prss.mitigate.replay import fingerprint
 from tests.hosts.base import ON
 
 
-def skip_unless_offered(webui, sampler_name="Euler", scheduler="Uniform", **_):
+def skip_unless_offered(webui, sampler_name="Euler", scheduler="Uniform", settings=(), **_):
     """A fork would quietly use another in its place."""
     if sampler_name not in webui.samplers or scheduler not in webui.schedules:
         pytest.skip(f"{webui.kind} has no {sampler_name} with {scheduler}")
+    if settings and (missing := set(settings) - set(webui.get("/sdapi/v1/options").json())):
+        pytest.skip(f"{webui.kind} has no {min(missing)}")
 
 
 def assert_protected(host, prompt, **job):

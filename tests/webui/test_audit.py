@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+from jsonschema import Draft202012Validator
 from playwright.sync_api import expect
 
 from lib_prss.audit.request import MOST_BYTES, ROUTE
@@ -14,7 +15,6 @@ from lib_prss.audit.scoring import CHUNK
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES, LORA_DUPLICATE
 from lib_prss.cli.main import main
-from tests.hosts.real import run
 from tests.prompts import MEMORIZED, ORDINARY
 
 from .browser import open_page, open_tab, wait_until_loaded
@@ -107,14 +107,10 @@ def test_a_bad_request_gets_422_and_no_work(webui, body, cause):
     assert cause in response.json()["detail"]
 
 
-def test_reports_fit_the_published_schema(webui, installation):
+def test_reports_fit_the_published_schema(webui):
     reports = [webui.generate(prompt).reports[0] for prompt in (ORDINARY, MEMORIZED)]
-    check = (
-        "import json, sys, jsonschema; schema, reports = json.load(sys.stdin);"
-        "print([jsonschema.Draft202012Validator(schema).is_valid(report) for report in reports])"
-    )
-    sent = json.dumps([webui.get(SCHEMA).json(), [*reports, {**reports[0], "verdict": "fine"}]])
-    assert run(installation.python, "-c", check, input=sent).strip() == "[True, True, False]"
+    validator = Draft202012Validator(webui.get(SCHEMA).json())
+    assert list(map(validator.is_valid, [*reports, {**reports[0], "verdict": "fine"}])) == [True, True, False]
 
 
 def ask_by_command(address, folder):

@@ -159,7 +159,7 @@ def test_the_local_rewriters_download_gives_its_size_and_its_progress(webui, ins
 
 def test_calibration_shows_its_progress_and_can_be_redone(page, webui):
     before, said = webui.calibrations, progress_texts(page)
-    with webui.configured(sdxl_clip_l_skip=True):  # as if it were a new checkpoint
+    with webui.configured(sdxl_crop_top=8):  # as if it were a new checkpoint
         prepare(page, ORDINARY)
         for side in ("width", "height"):  # at this size, calibration takes some seconds
             set_number(page, f"txt2img_{side}", 256)
@@ -209,7 +209,9 @@ def test_the_buttons_work_before_any_job(webui, installation):
 
 
 def test_nothing_on_the_page_loosens_a_forced_webui(webui, installation):
-    with installation.launch("--prss-force", "--freeze-settings") as host, open_page(host.address) as page:
+    # Neo's own presets try to save the settings as its page loads.
+    expected = r"500 .*/run/predict" if webui.kind == "neo" else None
+    with installation.launch("--prss-force", "--freeze-settings") as host, open_page(host.address, expected) as page:
         prepare(page, MEMORIZED, tick=False)
         expect(page.locator("#txt2img_prss_advanced")).to_be_hidden()
         page.locator("#txt2img_prss_on_risk").get_by_label("report").check()

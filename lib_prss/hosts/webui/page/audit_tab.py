@@ -109,9 +109,10 @@ def build() -> list[tuple[Any, str, str]]:
                 exports = gr.File(label="Export", interactive=False, visible=False, elem_id="prss_audit_exports")
 
         # The script puts the browser's secret in the button's place, so Stop ends no one else's audit or job.
-        as_browser = {"_js": "(_, ...values) => [prssControls.browser(), ...values]", "show_progress": "hidden"}
+        script = "(_, ...values) => [prssControls.browser(), ...values]"
+        as_browser = {"_js": script, "show_progress": "hidden", "queue": False}
         outputs = [status, results, exports, start]
         start.click(_start, [start, *sources, *settings], outputs, **as_browser)
-        resume.click(_resume, [resume], outputs, queue=False, **as_browser)
-        stop.click(_stop, [stop], queue=False, **as_browser)
+        resume.click(_resume, [resume], outputs, **as_browser)
+        stop.click(_stop, [stop], **as_browser)
     return [(tab, "PRSS", "prss")]

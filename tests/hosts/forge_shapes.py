@@ -43,6 +43,11 @@ def add_family(family, telltale_key, own_tokenizer=True, **encoders):
         unet_extra_config = family.unet_extra_config | {"num_heads": UNET["num_heads"], "num_head_channels": -1}
         required_keys = (telltale_key,)
 
+        class latent_format(family.latent_format):  # Neo takes the scale from here, not from the VAE's config
+            def __init__(self):
+                super().__init__()
+                self.scale_factor = TESTBED["scale_factor"]
+
     model_list.models.append(Small)
     for engine in loader.possible_models:  # Neo goes by the exact class
         if family in engine.matched_guesses:

@@ -122,7 +122,7 @@ def test_re_anchoring_acts(webui, name):
 )
 def test_the_papers_methods_and_signals(webui, options):
     result = webui.generate(STUBBORN.caption, {**ON, "signal": "magnitude", "false_alarms": 0.4, **options})
-    if webui.kind == "forge" and options["method"].startswith("pe"):
+    if webui.kind in ("forge", "neo") and options["method"].startswith("pe"):
         assert_stopped(result, 422, "need gradients")
         return
     assert result.reports[0]["alternatives"][0]["score"] < result.reports[0]["score"]

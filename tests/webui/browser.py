@@ -13,6 +13,8 @@ FLAGS = ["--disable-background-networking", "--disable-component-update", "--no-
 BARE_WEBUI_ERRORS = re.compile(
     r"^Failed to load resource.* at https://cdnjs\.cloudflare\.com/"
     r"|^TypeError: Cannot read properties of undefined \(reading 'props'\)\s+at \S+/assets/Blocks-"
+    # Gradio 4 sometimes logs this as it closes its own stream of events.
+    r"|^AbortError: signal is aborted without reason\s+at \S+ \(\S+/assets/index-"
 )
 PATIENCE = int(os.environ.get("PRSS_PATIENCE", 120)) * 1000
 

@@ -197,6 +197,10 @@ def test_the_tab_takes_txt2imgs_size_outlasts_a_reload_and_names_what_it_scored(
     with open_page(webui.address) as page:
         set_number(page, "txt2img_width", 192)
         set_number(page, "txt2img_height", 128)
+        # On gradio 3, a stream that the reload cut off would make Reload UI hang.
+        config = webui.get("/config").json()
+        ours = {part["id"] for part in config["components"] if part["props"].get("elem_id") == "prss_audit_status"}
+        assert {event["queue"] for event in config["dependencies"] if ours & set(event["outputs"])} == {False}
         open_tab(page, "PRSS")
         expect(page.locator("#prss_audit_width input[type=number]")).to_have_value("192")
         page.locator("#prss_audit_text textarea").evaluate(ENTER_UNSEEN, "\n".join(map(str, range(10_000))))
@@ -220,7 +224,6 @@ def test_the_tab_takes_txt2imgs_size_outlasts_a_reload_and_names_what_it_scored(
         tab.part("resume").dispatch_event("click")
         expect(tab.status).to_contain_text("Finds the prompts")
         expect(tab.rows).to_have_count(0)
-    webui.reload_ui()  # which waits for every connection that the reload left open
 
 
 @pytest.mark.parametrize("is_opened", [False, True])

@@ -234,11 +234,13 @@ def test_the_before_hires_copy_is_checked_too(webui):
     assert len(assert_protected(webui, MEMORIZED, **HIRES).saved) == 2
 
 
-def test_reload_ui_leaves_one_working_copy(webui):
-    expected, before = webui.generate(MEMORIZED), webui.call("leftovers")
-    webui.reload_ui()
-    assert difference(webui.generate(MEMORIZED).images[0], expected.images[0]) == 0
-    assert webui.call("leftovers")["hooks"] == before["hooks"]
+def test_reload_ui_leaves_one_working_copy(webui, installation):
+    # A host of its own: on gradio 3, Reload UI hangs once any page has been closed with an event in the queue.
+    with installation.launch() as host:
+        expected, before = host.generate(MEMORIZED), host.call("leftovers")
+        host.reload_ui()
+        assert difference(host.generate(MEMORIZED).images[0], expected.images[0]) == 0
+        assert host.call("leftovers")["hooks"] == before["hooks"]
 
 
 def test_with_prss_off_nothing_of_ours_is_in_place(host):

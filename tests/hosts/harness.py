@@ -228,6 +228,8 @@ def stand_in_for_weights():
         elif Path(data.path).name == "controlnet.py":
             data.script_class.build_control_model = staticmethod(_extensions_control_model)
             data.module.try_load_supported_control_model = _forks_control_model
+            if hasattr(data.module.global_state, "controlnet_filename_dict"):  # the forks' names end in a hash
+                data.module.global_state.get_controlnet_filename = str
 
 
 def install(url, folder):

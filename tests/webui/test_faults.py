@@ -205,9 +205,11 @@ def test_skip_drops_only_its_own_batch(host):
 
 @pytest.mark.parametrize("content", ["Prompt", "Negative prompt", "Combined"])
 def test_live_previews_never_show_the_memorized_picture(host, model, content):
+    chosen = {} if host.kind == "neo" else {"live_preview_content": content}  # Neo has one kind
+
     def previews(options):
         with host.watching(previews=True) as seen:
-            host.generate(MEMORIZED, options, settings={"live_preview_content": content, "skip_early_cond": 0.3})
+            host.generate(MEMORIZED, options, settings={**chosen, "skip_early_cond": 0.3})
         return [model.decode(torch.tensor(latents)[0]) for latents in seen["previews"]]
 
     assert any(map(is_copy, previews(None)))

@@ -48,7 +48,8 @@ def beside(name, job, wording="{}"):
 CASES = {
     "ADetailer": ("ADetailer", lambda prompt: {"prompt": OTHER, **adetailer(prompt)}),
     "ControlNet model": beside("ControlNet", controlnet(SOURCE, model=neighbours.CONTROL_MODEL)),
-    "reference_only": beside("ControlNet", controlnet(SOURCE, module="reference_only", threshold_a=0.5)),
+    # At a lower weight, the forks' leaves layers as narrow as the testbed's alone.
+    "reference_only": beside("ControlNet", controlnet(SOURCE, module="reference_only", threshold_a=0.5, weight=1.2)),
     "Regional Prompter, Attention": in_regions("Attention", **WIDE),
     "Regional Prompter, Attention, tall": in_regions("Attention", **TALL),
     "Regional Prompter, Latent": in_regions("Latent", **WIDE),

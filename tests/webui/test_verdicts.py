@@ -82,9 +82,12 @@ def test_a_plot_of_batches_counts_every_image_and_explains_its_black_cells(page,
     plot(page, "Prompt S/R", f"{ORDINARY}, {MEMORIZED}")
     with webui.configured(return_grid=True):
         generate(page)
-        for index in range(3):  # the plot, and each cell's grid
-            expect(select(page, index).first.locator("header")).to_contain_text(re.compile("Safe 2.*Flagged 2"))
-        expect(cards(page).last.locator("header")).to_contain_text("Cell 2 (image 1), 2 (image 2)")
+        # The plot, and each cell's grid. reForge gives a cell its first image alone.
+        whole, is_gridded = "Safe 2.*Flagged 2", webui.kind != "reforge"
+        for index, header in enumerate([whole] * 3 if is_gridded else [whole, "Safe$", "Flagged$"]):
+            expect(select(page, index).first.locator("header")).to_contain_text(re.compile(header))
+        unseen = "Cell 2 (image 1), 2 (image 2)" if is_gridded else "Cell 2 (image 2)"
+        expect(cards(page).last.locator("header")).to_contain_text(unseen)
         page.screenshot(path=tmp_path / "flagged cells.png", full_page=True)
 
         choose_on_risk(page, "block")

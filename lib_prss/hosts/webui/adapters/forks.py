@@ -14,7 +14,7 @@ from torch import Tensor
 from ....errors import Refused
 from ....model.protocol import Condition, latent_shape, stack
 from ..patching import swapped
-from . import overrides
+from . import modifiers, overrides
 from .call import Call
 from .model import FLOW_MODEL, WebUIModel, loaded_loras, refuse_family
 
@@ -202,11 +202,22 @@ class ForkCall(Call):
 
         def report(*args: Any, **kwargs: Any) -> Any:
             answers = predict(*args, **kwargs)
-            on_denoised(Predicted(args, answers))
+            if not modifying:  # a modifier's prediction is of another picture
+                on_denoised(Predicted(args, answers))
             return answers
 
-        with swapped(cls.sampling, cls.predictor, report):
+        with modifiers.watched() as modifying, swapped(cls.sampling, cls.predictor, report):
             yield
+
+    @staticmethod
+    def bookmark() -> Callable[[], None]:
+        states = [(generator, generator.get_state()) for generator in modifiers.own_generators()]
+
+        def rewind() -> None:
+            for generator, state in states:
+                generator.set_state(state)
+
+        return rewind
 
     def receive(self, denoised: Any) -> bool:
         # Later predictions in a call are ours, or those of a script such as self-attention guidance.

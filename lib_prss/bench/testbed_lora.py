@@ -15,6 +15,8 @@ from .testbed.export import lora_name
 class WithLora(DiffusersModel):
     """It changes the pipeline's weights, so the pipeline must be its own."""
 
+    networks = ""
+
     def __init__(self, pipeline: Any, file: Path, weight: float = 1.0) -> None:
         super().__init__(pipeline)
         self.networks, state = f"{file.stem} {weight}", load_file(file)

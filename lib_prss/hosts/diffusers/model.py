@@ -1,9 +1,8 @@
 """A diffusers pipeline behind the core's protocol."""
 
-import hashlib
 import re
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,8 @@ from ...errors import Refused
 from ...model.batching import rows_at_once
 from ...model.protocol import Condition, stack
 from ...model.schedules import denoise
+from .loras import describe_loras, lora_layers, networks_of, scaled
+from .weights import fingerprint, weights_of
 
 FAMILIES = ("StableDiffusionPipeline", "StableDiffusionXLPipeline")
 STATES_V = re.compile(r"""^[^#\n]*(parameterization["']?:\s*["']?v\b|\.VScaling\b)""", re.MULTILINE)
@@ -63,15 +64,9 @@ def _stated_schedule(file: Path, keys: Collection[str]) -> dict[str, Any]:
     return stated
 
 
-def _fingerprint(modules: Sequence[torch.nn.Module]) -> str:
-    """Tells models apart by a sample of every weight, wherever they were loaded from."""
-    samples = [w.detach().flatten()[:: max(1, w.numel() // 64)].float().cpu() for m in modules for w in m.parameters()]
-    return hashlib.sha256(torch.cat(samples).numpy().tobytes()).hexdigest()
-
-
 class DiffusersModel:
-    networks = ""
     lora_share = 1.0
+    fixed_networks: str | None = None
 
     def __init__(self, pipeline: Any, width: int | None = None, height: int | None = None) -> None:
         family, prediction = type(pipeline).__name__, pipeline.scheduler.config.get("prediction_type")
@@ -85,10 +80,16 @@ class DiffusersModel:
         alphas = pipeline.scheduler.alphas_cumprod.double().clamp(min=2**-24)
         self.sigmas = ((1 - alphas) / alphas).sqrt()
         self.sigma_max = float(self.sigmas[-1])
-        self.identity = f"{_fingerprint([pipeline.unet, pipeline.text_encoder])} {prediction} {self.sigma_max:.3g}"
+        checkpoint = fingerprint(weight for network in networks_of(pipeline) for weight in weights_of(network))
+        self.identity = f"{checkpoint} {prediction} {self.sigma_max:.3g}"
         self.names: frozenset[str] = frozenset()
         self.device = pipeline.device
         self.batch_rows = rows_at_once(self.shape)
+
+    @property
+    def networks(self) -> str:
+        """At their full weights, whatever share they are at for the moment."""
+        return describe_loras(networks_of(self.pipeline)) if self.fixed_networks is None else self.fixed_networks
 
     def readings(self, prompt: str, is_negative: bool = False) -> list[str]:
         return [prompt]
@@ -112,22 +113,37 @@ class DiffusersModel:
             added = {"text_embeds": batch["vector"], "time_ids": frame.expand(len(latents), -1)}
         timestep = int((self.sigmas - sigma).abs().argmin())
 
-        def network(scaled: Tensor) -> Tensor:
-            return unet(scaled.to(unet.dtype), timestep, batch["crossattn"], added_cond_kwargs=added).sample
+        def network(noisy: Tensor) -> Tensor:
+            return unet(noisy.to(unet.dtype), timestep, batch["crossattn"], added_cond_kwargs=added).sample
 
         return denoise(network, latents, sigma, self.predicts_v)
 
     def for_shape(self, shape: Sequence[int]) -> "DiffusersModel":
         return self
 
-    def networks_at(self, share: float) -> AbstractContextManager[None]:
-        return nullcontext()
+    @contextmanager
+    def networks_at(self, share: float) -> Iterator[None]:
+        """Text encoders keep their LoRAs until the share is 0, since a text is encoded once for all shares."""
+        networks, former = networks_of(self.pipeline), (self.fixed_networks, self.lora_share)
+        self.fixed_networks, self.lora_share = self.networks, share * self.lora_share
+        try:
+            with scaled(lora_layers(*(networks[:1] if share else networks)), share):
+                yield
+        finally:
+            self.fixed_networks, self.lora_share = former
 
     def down_blocks(self) -> torch.nn.Module:
         return self.pipeline.unet.down_blocks
 
     def count_tokens(self, text: str) -> int:
         return len(self.pipeline.tokenizer.tokenize(text))
+
+    @torch.no_grad()
+    def latent_of(self, picture: Image) -> Tensor:
+        """The mean of the VAE's code for a picture, at the picture's own size."""
+        vae = self.pipeline.vae.float()
+        pixels = self.pipeline.image_processor.preprocess(picture.convert("RGB")).to(self.device)
+        return vae.encode(pixels).latent_dist.mean[0] * vae.config.scaling_factor
 
     @torch.no_grad()
     def decode(self, latent: Tensor) -> Image:

@@ -8,15 +8,30 @@ from typing import Any
 
 import torch
 
+from ... import download
 from ...errors import Cancelled
 from ...prompts.syntax import words_of
 from . import Passage, RewriterError
-from .download import model_folder
 
 DEFAULT_MODEL, DEFAULT_MEGABYTES = "google/flan-t5-base", 948
 MAX_CHARACTERS = 500
 # Left to itself, such a model copies the passage. It may not repeat a run of this many tokens.
 LONGEST_ECHO = 5
+
+
+def model_folder(
+    name: str, check_cancelled: Callable[[], None], show_progress: Callable[[str], None] = lambda _: None
+) -> Path:
+    def progress(message: str) -> None:
+        check_cancelled()
+        show_progress(message)
+
+    if not name:
+        raise RewriterError("no local model is set")
+    try:
+        return download.model_folder(name, "the local rewriter", progress)
+    except download.NotDownloaded as error:
+        raise RewriterError("the local model is not a folder, and could not be downloaded") from error
 
 
 def _keep_in_float(network: torch.nn.Module) -> None:

@@ -35,18 +35,18 @@ def _in_effect(layer: Any) -> dict[str, float]:
     return {name: layer.scaling[name] for name in names if layer.scaling.get(name)}
 
 
-def describe_loras(networks: Sequence[Module], scale: float = 1.0) -> str:
-    """Differs wherever the LoRAs' effect does, and is empty if they have none. `scale` cannot move a fused one."""
+def describe_loras(networks: Sequence[Module]) -> str:
+    """Differs wherever the LoRAs' effect does, and is empty if they have none."""
     layers = lora_layers(*networks)
     if any(name in getattr(layer, "lora_variant", ()) for layer in layers for name in _in_effect(layer)):
         raise Refused("PRSS cannot judge a pipeline with a DoRA, since it cannot lower that adapter's weight.")
-    effects = [(row, _in_effect(layer)) for row, layer in enumerate(layers) if scale or layer.merged]
+    effects = list(enumerate(map(_in_effect, layers)))
     if not (names := sorted({name for _, effect in effects for name in effect})):
         return ""
     weights = fingerprint(weight for network in networks for weight in weights_of(network, adapters=True))
     # diffusers multiplies and divides the scalings at each step, which moves their last digits.
     rounded = [(row, name, f"{scaling:.9g}") for row, effect in effects for name, scaling in effect.items()]
-    return f"{', '.join(names)} {hashlib.sha256(f'{weights} {rounded} {scale}'.encode()).hexdigest()[:16]}"
+    return f"{', '.join(names)} {hashlib.sha256(f'{weights} {rounded}'.encode()).hexdigest()[:16]}"
 
 
 def _less_fused(surplus: dict[str, float], layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:

@@ -16,14 +16,20 @@ from ...model.batching import rows_at_once
 from ...model.protocol import Condition, stack
 from ...model.schedules import denoise
 from .loras import describe_loras, lora_layers, networks_of, scaled
+from .support import PIPELINES, check_pipeline, is_xl
 from .weights import fingerprint, weights_of
 
-FAMILIES = ("StableDiffusionPipeline", "StableDiffusionXLPipeline")
+MODEL_FILES = (".safetensors", ".ckpt")
+HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+# What SDXL's refiner is told in place of a target size. It is diffusers' default.
+AESTHETIC_SCORE = 6.0
 STATES_V = re.compile(r"""^[^#\n]*(parameterization["']?:\s*["']?v\b|\.VScaling\b)""", re.MULTILINE)
 
 
 def load_pipeline(source: str, device: str | None = None, config: str | None = None) -> Any:
     """Loads a diffusers folder, a hub name, or a .safetensors checkpoint."""
+    if not Path(source).exists() and (source.endswith(MODEL_FILES) or not HUB_NAME.fullmatch(source)):
+        raise Refused(f"Cannot load the model {source}: there is no such file or folder.")
     import diffusers
     import transformers
 
@@ -36,7 +42,8 @@ def load_pipeline(source: str, device: str | None = None, config: str | None = N
             return diffusers.DiffusionPipeline.from_pretrained(source, dtype=dtype).to(device)
         return _load_file(Path(source), config, dtype).to(device)
     except Exception as error:
-        raise Refused(f"Cannot load the model {source}: {error}") from error
+        taken_for = "" if Path(source).exists() else "there is no such file or folder, and as a name on the hub: "
+        raise Refused(f"Cannot load the model {source}: {taken_for}{error}") from error
 
 
 def _load_file(file: Path, config: str | None, dtype: torch.dtype) -> Any:
@@ -46,11 +53,13 @@ def _load_file(file: Path, config: str | None, dtype: torch.dtype) -> Any:
         keys = set(checkpoint.keys())
     if not config and any(key.startswith("cond_stage_model.model.") for key in keys):
         raise ValueError("an SD 2 file needs --config, since the hub no longer has the one that diffusers asks for")
-    family = getattr(diffusers, FAMILIES[any(key.startswith("conditioner.") for key in keys)])
+    family = getattr(diffusers, PIPELINES[any(key.startswith("conditioner.") for key in keys)])
     pipeline = family.from_single_file(str(file), config=config, dtype=dtype)
     if stated := _stated_schedule(file, keys):
-        # Not every scheduler can rescale. PRSS takes only the noise levels from it.
-        pipeline.scheduler = diffusers.DDIMScheduler.from_config(pipeline.scheduler.config, **stated)
+        # Not every scheduler can rescale, and a rescaled one must start from its last timestep.
+        pipeline.scheduler = diffusers.EulerDiscreteScheduler.from_config(
+            pipeline.scheduler.config, timestep_spacing="trailing", **stated
+        )
     return pipeline
 
 
@@ -64,16 +73,30 @@ def _stated_schedule(file: Path, keys: Collection[str]) -> dict[str, Any]:
     return stated
 
 
+def as_conditions(tokens: Any, vectors: Any = None) -> list[Condition]:
+    """From the batches that `encode_prompt` returns."""
+    if vectors is None:
+        return [{"crossattn": own} for own in tokens]
+    return [{"crossattn": own, "vector": vector} for own, vector in zip(tokens, vectors, strict=True)]
+
+
+def _variant(unet: Any) -> str:
+    """What moves the scores besides the weights. fp16 scores as fp32 does."""
+    freeu = [getattr(unet.up_blocks[0], factor, None) for factor in ("s1", "s2", "b1", "b2")]
+    return (f" FreeU {freeu}" if all(freeu) else "") + (" bf16" if unet.dtype == torch.bfloat16 else "")
+
+
 class DiffusersModel:
     lora_share = 1.0
     fixed_networks: str | None = None
 
     def __init__(self, pipeline: Any, width: int | None = None, height: int | None = None) -> None:
-        family, prediction = type(pipeline).__name__, pipeline.scheduler.config.get("prediction_type")
-        if family not in FAMILIES or pipeline.unet.config.in_channels != 4 or prediction == "sample":
-            raise Refused(f"PRSS judges text-to-image models of the SD 1, SD 2 and SDXL families, not this {family}.")
-        self.pipeline = pipeline
-        self.is_xl, self.predicts_v = family == FAMILIES[1], prediction == "v_prediction"
+        check_pipeline(pipeline)
+        self.pipeline, prediction = pipeline, pipeline.scheduler.config.get("prediction_type")
+        self.is_xl, self.predicts_v = is_xl(pipeline), prediction == "v_prediction"
+        # SDXL's refiner has only the second.
+        self.tokenizer = pipeline.tokenizer_2 if pipeline.tokenizer is None else pipeline.tokenizer
+        self.most_tokens = self.tokenizer.model_max_length - 2
         native = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
         self.width, self.height = width or native, height or native
         self.shape = (4, self.height // pipeline.vae_scale_factor, self.width // pipeline.vae_scale_factor)
@@ -81,9 +104,10 @@ class DiffusersModel:
         self.sigmas = ((1 - alphas) / alphas).sqrt()
         self.sigma_max = float(self.sigmas[-1])
         checkpoint = fingerprint(weight for network in networks_of(pipeline) for weight in weights_of(network))
-        self.identity = f"{checkpoint} {prediction} {self.sigma_max:.3g}"
-        self.names: frozenset[str] = frozenset()
-        self.device = pipeline.device
+        self.identity = f"{checkpoint} {prediction} {self.sigma_max:.3g}{_variant(pipeline.unet)}"
+        embeddings = set(self.tokenizer.get_added_vocab()) - set(self.tokenizer.all_special_tokens)
+        self.names = frozenset(name.lower() for name in embeddings)
+        self.device = pipeline._execution_device
         self.batch_rows = rows_at_once(self.shape)
 
     @property
@@ -94,24 +118,35 @@ class DiffusersModel:
     def readings(self, prompt: str, is_negative: bool = False) -> list[str]:
         return [prompt]
 
-    @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> list[Condition]:
+        # SDXL was trained with zeros as its unconditional.
+        return [
+            {key: torch.zeros_like(values) for key, values in condition.items()}
+            if self.is_xl and not text
+            else condition
+            for text, condition in zip(texts, self._encode(texts), strict=True)
+        ]
+
+    @torch.no_grad()
+    def _encode(self, texts: Sequence[str], **options: Any) -> list[Condition]:
         encoded = self.pipeline.encode_prompt(
-            list(texts), device=self.device, num_images_per_prompt=1, do_classifier_free_guidance=False
+            list(texts), device=self.device, num_images_per_prompt=1, do_classifier_free_guidance=False, **options
         )
-        if self.is_xl:
-            # SDXL was trained with zeros as its unconditional.
-            rows = zip(map(bool, texts), encoded[0], encoded[2], strict=True)
-            return [{"crossattn": keep * tokens, "vector": keep * pooled} for keep, tokens, pooled in rows]
-        return [{"crossattn": text} for text in encoded[0]]
+        return as_conditions(*encoded[::2])
+
+    def timestep(self, sigma: float) -> Tensor | int:
+        return int((self.sigmas - sigma).abs().argmin())
+
+    def frame(self, shape: Sequence[int]) -> list[float]:
+        """What SDXL is told about a picture: its first size, its crop, and its size now."""
+        size = [side * self.pipeline.vae_scale_factor for side in shape[-2:]]
+        return [*size, 0, 0, *([AESTHETIC_SCORE] if self.pipeline.config.get("requires_aesthetics_score") else size)]
 
     def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
-        unet, batch, added = self.pipeline.unet, stack(conditions), None
+        unet, batch, timestep, added = self.pipeline.unet, stack(conditions), self.timestep(sigma), None
         if self.is_xl:
-            size = [side * self.pipeline.vae_scale_factor for side in latents.shape[-2:]]
-            frame = batch["vector"].new_tensor([*size, 0, 0, *size])
+            frame = batch["vector"].new_tensor(self.frame(latents.shape))
             added = {"text_embeds": batch["vector"], "time_ids": frame.expand(len(latents), -1)}
-        timestep = int((self.sigmas - sigma).abs().argmin())
 
         def network(noisy: Tensor) -> Tensor:
             return unet(noisy.to(unet.dtype), timestep, batch["crossattn"], added_cond_kwargs=added).sample
@@ -136,7 +171,12 @@ class DiffusersModel:
         return self.pipeline.unet.down_blocks
 
     def count_tokens(self, text: str) -> int:
-        return len(self.pipeline.tokenizer.tokenize(text))
+        return len(self.tokenizer.tokenize(text, verbose=False))
+
+    def cut_off(self, text: str) -> str:
+        """The end of a text that is too long for the text encoder, or ""."""
+        tokens = self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+        return self.tokenizer.decode(tokens[self.most_tokens :]).strip()
 
     @torch.no_grad()
     def latent_of(self, picture: Image) -> Tensor:

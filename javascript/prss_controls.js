@@ -2,6 +2,7 @@
 
 const prssControls = {
     lastSize: "",
+    asked: new Set(),
 
     // Shows the host's progress bar above an element, and puts the task's id first among gradio's inputs.
     startTask(outcomeId, values, atEnd = () => {}) {
@@ -28,18 +29,22 @@ const prssControls = {
         return gradioApp().querySelector("#setting_prss_chat_address :is(textarea, input)").value;
     },
 
-    // The secret under which the server keeps this browser's audit.
-    browser() {
-        prssControls.hasAsked = true;
+    // The secret under which the server keeps this browser's surveys.
+    browser(survey) {
+        prssControls.asked.add(survey);
         if (!localGet("prss_browser")) localSet("prss_browser", crypto.getRandomValues(new Uint32Array(4)).join("-"));
         return localGet("prss_browser");
     },
 
     // While one runs, and when the tab is first opened: at the page's load, gradio is not yet listening.
-    followAudit() {
+    followSurveys() {
         if (get_uiCurrentTabContent()?.id !== "tab_prss" || !localGet("prss_browser")) return;
-        if (prssControls.hasAsked && !gradioApp().getElementById("prss_audit_start").disabled) return;
-        gradioApp().getElementById("prss_audit_resume").click();
+        for (const start of gradioApp().querySelectorAll(".prss-survey [id$=_start]")) {
+            const survey = start.id.split("_")[1];
+            if (start.offsetParent && (start.disabled || !prssControls.asked.has(survey))) {
+                gradioApp().getElementById(`prss_${survey}_resume`).click();
+            }
+        }
     },
 
     // A size entered in PRSS's own sliders stays until txt2img's changes.
@@ -48,7 +53,7 @@ const prssControls = {
         const size = sides.map((side) => gradioApp().querySelector(`#txt2img_${side} input[type=number]`)?.value);
         if (!size.every(Boolean) || size.join() === prssControls.lastSize) return;
         prssControls.lastSize = size.join();
-        for (const prefix of ["prss", "prss_audit"]) {
+        for (const prefix of ["prss", "prss_audit", "prss_overfit"]) {
             sides.forEach((side, place) => {
                 const slider = `#${prefix}_${side} input[type=number]`;
                 if (gradioApp().querySelector(slider)) prssControls.set(slider, size[place]); // a tab can be hidden
@@ -79,7 +84,7 @@ onUiLoaded(() => {
         prssControls.openByKeyboard(`${tab}_prss_advanced`);
     }
     prssControls.showKeyState();
-    setInterval(prssControls.followAudit, 500);
+    setInterval(prssControls.followSurveys, 500);
 });
 onUiTabChange(prssControls.followSize);
 onOptionsChanged(prssControls.showKeyState);

@@ -77,6 +77,9 @@ class Report:
     hires_prompt: str | None = None
     # The one that the prompt's score, the triggers, the trials and the map are from.
     stage: str = "base"
+    # To the nearest of the user's reference pictures, if there are any.
+    reference_similarity: float | None = None
+    reference_threshold: float | None = None
 
     def has_own_prompt(self, stage: str) -> bool:
         return self.hires_prompt is not None and stage.startswith("hires")

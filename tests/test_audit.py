@@ -17,8 +17,9 @@ from PIL import Image
 
 from lib_prss.audit.entries import Entry
 from lib_prss.audit.export import export
-from lib_prss.audit.ranking import Audit, Result
-from lib_prss.audit.scoring import CHUNK, chunks, score_chunk
+from lib_prss.audit.ranking import CHUNK, Audit, Result
+from lib_prss.audit.scoring import score_chunk
+from lib_prss.audit.survey import Answers
 from lib_prss.bench.testbed import WEIGHTS
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES
@@ -42,7 +43,8 @@ EVERYDAY = [prompt for prompt, _ in ordinary_prompts(300, seed=5)]
 def score(model, calibrations):
     def score(prompts, **options):
         guard = Guard(Options(**options), calibrations)
-        return [r for c in chunks(prompts, guard.options.signal) for r in score_chunk(guard, model, model.shape, c)]
+        pieces = Audit(prompts, signal=guard.options.signal).pieces()
+        return [result for piece in pieces for result in score_chunk(guard, model, model.shape, piece.questions)]
 
     return score
 
@@ -108,9 +110,10 @@ def test_scoring_keeps_no_tensors(score):
 
 def test_export_ranks_and_keeps_formulas_as_text(tmp_path):
     prompts = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", 'a "b",\nc']
-    audit = Audit([Entry(prompt, "=name.txt") for prompt in [*prompts, "not reached"]])
-    audit.add(Result(prompt, 9.0 - place, 7.5, place < 2) for place, prompt in reversed(list(enumerate(prompts))))
-    table, _, histogram = export(audit, tmp_path)
+    audit = Audit.of([Entry(prompt, "=name.txt") for prompt in [*prompts, "not reached"]])
+    results = {prompt: Result(prompt, 9.0 - place, 7.5, place < 2) for place, prompt in enumerate(prompts)}
+    audit.take(Answers(dict(reversed(results.items()))))
+    (table, _), (histogram,) = export(audit, tmp_path)
     with table.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["prompt"] for row in rows] == [*(f"'{prompt}" for prompt in prompts[:-1]), prompts[-1]]

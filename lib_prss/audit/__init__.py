@@ -1,1 +1,1 @@
-"""Scores many prompts without drawing any. The tab, the route and the command all come through here."""
+"""Surveys of many prompts or pictures: the audit, the overfit report, and the checks of finished pictures."""

@@ -1,10 +1,18 @@
-"""What reading gives: prompts, and word of whatever was left out."""
+"""What reading gives: prompts, pictures, and word of whatever was left out."""
 
 import re
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
+
+from PIL.Image import Image
 
 from ..errors import Refused
 from ..options import MAX_PROMPT_LENGTH
+from ..picture_files import open_picture
+
+# No model is shown more.
+LONGEST_SIDE = 2048
 
 
 class Entry(NamedTuple):
@@ -12,9 +20,25 @@ class Entry(NamedTuple):
     source: str
 
 
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    # A file, or its content.
+    source: Path | bytes
+    prompt: str = ""
+    # The size that it was trained or drawn at, and the checkpoint that drew it, where known.
+    size: tuple[int, int] | None = None
+    made_with: str = ""
+    # Whether to hand back what the model makes of it.
+    restored: bool = False
+
+    def open(self, longest: int = LONGEST_SIDE) -> Image:
+        return open_picture(self.source, self.name, longest)
+
+
 class Omission(NamedTuple):
     message: str
-    # Whether prompts may have been lost or misread. An audit with such a fault does not pass.
+    # Whether something may have been lost or misread. A survey with such a fault does not pass.
     is_fault: bool = True
 
 

@@ -1,11 +1,18 @@
-"""Writes an audit's ranked table as CSV and JSON, and its histogram."""
+"""Writes a survey's table as CSV and JSON, and its figures."""
 
 import csv
 import json
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from .histogram import draw_histogram
-from .ranking import Audit, Row
+from .figures import draw
+from .survey import Survey
+
+
+class Exports(NamedTuple):
+    tables: list[Path]
+    # Each with what it shows, in words.
+    figures: dict[Path, str]
 
 
 def _inert(cell: object) -> object:
@@ -13,17 +20,19 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def export(audit: Audit, folder: Path) -> tuple[Path, Path, Path]:
-    rows, (table, data, picture) = audit.ranked(), (folder / f"audit.{kind}" for kind in ("csv", "json", "png"))
+def as_json(survey: Survey) -> dict[str, Any]:
+    state = {"complete": survey.is_complete, "notes": sorted(survey.notes)}
+    state |= {"faults": survey.faults, "passed_over": survey.passed_over}
+    return {**survey.about, **survey.conclusions, **state, "results": [row._asdict() for row in survey.rows()]}
+
+
+def export(survey: Survey, folder: Path) -> Exports:
+    rows, (table, data) = survey.rows(), (folder / f"{survey.name}.{kind}" for kind in ("csv", "json"))
     # Without the BOM, Excel takes the file for a legacy encoding.
     with table.open("w", encoding="utf-8-sig", newline="") as file:
-        lines = [(*Row._fields, *audit.about), *(map(_inert, (*row, *audit.about.values())) for row in rows)]
-        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
-    with data.open("w", encoding="utf-8") as file:
-        about = {"prompts": len(audit.entries), "complete": audit.is_complete, "notes": sorted(audit.notes)}
-        about |= {"faults": audit.faults, "passed_over": audit.passed_over}
-        json.dump(
-            {**audit.about, **about, "results": [row._asdict() for row in rows]}, file, ensure_ascii=False, indent=1
-        )
-    draw_histogram(rows, str(audit.subject or ""), picture)
-    return table, data, picture
+        header = [(*rows[0]._fields, *survey.about)] if rows else []
+        lines = (map(_inert, (*row, *survey.about.values())) for row in rows)
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows([*header, *lines])
+    with data.open("w", encoding="utf-8", errors="replace") as file:
+        json.dump(as_json(survey), file, ensure_ascii=False, indent=1)
+    return Exports([table, data], draw(survey, folder))

@@ -1,12 +1,13 @@
 """Finds the prompts in files and folders."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from ..errors import Refused
 from .documents import read_document, read_json_lines
 from .entries import Entry, Found, Omission, unless_blank
+from .folders import MayRead, anything, listings, name_in
 from .pictures import holds_parameters, prompt_in_parameters, prompts_in_picture
 from .tables import read_prompts
 from .text import read_text
@@ -45,8 +46,8 @@ def _read_file(path: Path, name: str) -> Iterator[Found]:
         yield from read_pasted(text, name)
 
 
-def _name(path: Path, top: Path) -> str:
-    return path.relative_to(top).as_posix().encode(errors="replace").decode()
+def fault_of(error: Refused | OSError, name: str) -> Omission:
+    return Omission(f"{name} cannot be read: {error.strerror}." if isinstance(error, OSError) else str(error))
 
 
 def _read_member(path: Path, name: str) -> Iterator[Found]:
@@ -55,39 +56,27 @@ def _read_member(path: Path, name: str) -> Iterator[Found]:
         found = _read_file(path, name) if path.suffix.lower() in KINDS else iter(())
         yield next(found, Omission(name, is_fault=False))
         yield from found
-    except Refused as error:
-        yield Omission(str(error))
-    except OSError as error:
-        yield Omission(f"{name} cannot be read: {error.strerror}.")
+    except (Refused, OSError) as error:
+        yield fault_of(error, name)
 
 
-def _read_folder(folder: Path, top: Path, seen: set[Path], may_read: Callable[[Path], bool]) -> Iterator[Found]:
-    """At any depth, less hidden names. `os.walk` would pass over unreadable and linked folders in silence."""
-    seen.add(folder.resolve())
-    try:
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith(".") and may_read(path))
-    except OSError as error:
-        yield Omission(f"The folder {_name(folder, top)} cannot be read: {error.strerror}.")
-        return
-    captioned = {path.stem for path in paths if path.suffix.lower() in CAPTIONS}
-    for path in paths:
-        is_captioned = path.suffix.lower() in PICTURES and path.stem in captioned
-        # Reading a pipe would never end.
-        if not is_captioned and (path.is_file() or not path.exists()):
-            yield from _read_member(path, _name(path, top))
-    for path in paths:
-        if path.is_dir() and path.resolve() not in seen:
-            yield from _read_folder(path, top, seen, may_read)
+def _read_folder(top: Path, may_read: MayRead) -> Iterator[Found]:
+    for files in listings(top, may_read):
+        if isinstance(files, Omission):
+            yield files
+            continue
+        captioned = {path.stem for path in files if path.suffix.lower() in CAPTIONS}
+        for path in files:
+            if path.suffix.lower() not in PICTURES or path.stem not in captioned:
+                yield from _read_member(path, name_in(top, path))
 
 
-def read_path(path: Path, may_read: Callable[[Path], bool] = lambda _: True) -> Iterator[Found]:
+def read_path(path: Path, may_read: MayRead = anything) -> Iterator[Found]:
     """A file or a folder. One without prompts is refused, so that a wrong path cannot pass an audit."""
     if not path.exists():
         raise Refused(f"There is no file or folder {path}.")
     has_prompts, fault = False, ""
-    for found in (
-        _read_folder(path, path, set(), may_read) if path.is_dir() else _read_file(path, _name(path, path.parent))
-    ):
+    for found in _read_folder(path, may_read) if path.is_dir() else _read_file(path, name_in(path.parent, path)):
         has_prompts |= isinstance(found, Entry)
         fault = fault or (found.message if isinstance(found, Omission) and found.is_fault else "")
         yield found

@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from piexif import ExifIFD, ImageIFD
 from piexif.helper import UserComment
 from PIL import Image
 
 from ..errors import Refused
+from .tags import tag
 
+T = TypeVar("T")
 # From here on are the settings, and whatever extensions add below them.
 _SETTINGS = re.compile(r"^Steps: \d+, .*", re.MULTILINE)
 
@@ -37,25 +39,43 @@ def _in_graph(nodes: Mapping[str, Any]) -> Iterator[str]:
             waiting += inputs.values()
 
 
+def _parameters(picture: Image.Image) -> str:
+    if "parameters" in picture.info:
+        return str(picture.info["parameters"])
+    comment = picture.getexif().get_ifd(ImageIFD.ExifTag).get(ExifIFD.UserComment)
+    # A camera's comment may declare no encoding. Generators always do.
+    is_declared = isinstance(comment, bytes) and comment.startswith((b"ASCII", b"UNICODE", b"JIS"))
+    return str(UserComment.load(comment)).strip("\0") if is_declared else ""
+
+
 def _prompts(picture: Image.Image) -> list[str]:
     info = picture.info
     if info.get("Software") == "NovelAI":
         return [info["Description"]]
+    if "prss" in info:  # from `prss generate`
+        record = json.loads(info["prss"])
+        return [" ".join([record["prompt"], *(tag(lora["name"], lora["weight"]) for lora in record.get("loras", []))])]
     if "parameters" not in info and "prompt" in info:
         if not (texts := list(dict.fromkeys(_in_graph(json.loads(info["prompt"]))))):
             raise ValueError("its workflow has no text that leads to a positive input")
         return texts
-    comment = "parameters" not in info and picture.getexif().get_ifd(ImageIFD.ExifTag).get(ExifIFD.UserComment)
-    # Cameras leave a comment of zeros.
-    text = UserComment.load(comment) if comment and comment.strip(b"\0 ") else info.get("parameters", "")
+    text = _parameters(picture)
     is_json = text.startswith('{"')  # Fooocus's own scheme
-    return [json.loads(text)["prompt"] if is_json else prompt_in_parameters(text.strip("\0"))]
+    return [json.loads(text)["prompt"] if is_json else prompt_in_parameters(text)]
 
 
 def prompts_in_picture(path: Path, name: str) -> list[str]:
+    return _read(path, name, _prompts)
+
+
+def parameters_of(path: Path, name: str) -> str:
+    return _read(path, name, _parameters)
+
+
+def _read(path: Path, name: str, read: Callable[[Image.Image], T]) -> T:
     try:
         with Image.open(path) as picture:
-            return _prompts(picture)
+            return read(picture)
     except Exception as error:  # Pillow's readers share no base class, and the metadata may be of any shape
         reason = "it is no picture of a known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise Refused(f"{name} cannot be read: {reason}.") from None

@@ -1,31 +1,33 @@
 """Scores prompts as jobs do, but all on one noise, so that they share the empty prompt's row."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import torch
 
 from ..detect.first_step import distinct_readings
-from ..detect.signals import SIGNALS
-from ..engine.forecast import forecast
 from ..engine.guard import Guard
 from ..model.batching import Predictor
-from ..model.probe import Probe, prefetch
+from ..model.probe import FIRST_SEED, Probe, prefetch, seeded_noise
 from ..model.protocol import Model
+from ..verify.calibration import sketch
 from .ranking import Result
+from .survey import Piece
 
-CHUNK = 32
-
-
-def chunks(prompts: Sequence[str], signal: str) -> list[Sequence[str]]:
-    """The pieces of work between which an audit can stop."""
-    size = 1 if SIGNALS[signal].renders else CHUNK
-    return [prompts[start : start + size] for start in range(0, len(prompts), size)]
+# A LoRA may copy on some seeds only.
+SKETCHES = 4
 
 
 @torch.no_grad()
 def calibrate_first(guard: Guard, model: Model, shape: Sequence[int]) -> None:
     guard.detector(Predictor(model), shape)
+
+
+def _sketches_copy(guard: Guard, predictor: Predictor, shape: Sequence[int], prompt: str) -> bool:
+    readings, device = predictor.model.readings(prompt), predictor.model.device
+    noises = torch.stack([seeded_noise(FIRST_SEED + number, shape, device) for number in range(SKETCHES)])
+    recall = guard.recall(predictor, shape, windows=SKETCHES)
+    latents = sketch(predictor, readings[:1] * SKETCHES, noises, guard.check_cancelled)
+    return max(recall.scores(list(latents), [readings] * SKETCHES)) > recall.threshold
 
 
 @torch.no_grad()
@@ -34,11 +36,17 @@ def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Seque
     probe, results = Probe.seeded(Predictor(model), shape), []
     readings = [distinct_readings(model, prompt) for prompt in prompts]
     detector = guard.detector(probe.predictor, shape)
-    reporter = replace(guard, options=replace(guard.options, on_risk="report"))
     prefetch((probe, text) for texts in readings for text in ["", *texts])
     for prompt, texts in zip(prompts, readings, strict=True):
         found = detector.detect(detector.scorer(probe, prompt), texts)
         # A LoRA can copy with an ordinary first step, so its prompts are sketched too.
-        flagged = found.flagged or (bool(model.networks) and forecast(reporter, probe, prompt).verdict != "safe")
+        flagged = found.flagged or (bool(model.networks) and _sketches_copy(guard, probe.predictor, shape, prompt))
         results.append(Result(prompt, found.score, found.threshold, flagged))
     return results
+
+
+def score_piece(
+    guard: Guard, model: Model, shape: Sequence[int], piece: Piece[str], as_sampled: Callable[[str], str]
+) -> dict[str, Result]:
+    results = score_chunk(guard, model, shape, [as_sampled(prompt) for prompt in piece.questions])
+    return {prompt: result._replace(prompt=prompt) for prompt, result in zip(piece.questions, results, strict=True)}

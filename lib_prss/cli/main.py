@@ -2,13 +2,16 @@
 
 import argparse
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from io import TextIOWrapper
 from pathlib import Path
+from typing import Any
 
+from ..audit.overfit import WEIGHTS as LORA_WEIGHTS
 from ..audit.request import SIDES
 from ..bench.testbed import WEIGHTS
 from ..errors import PrssError
@@ -29,7 +32,20 @@ def _model_source(name: str) -> str:
     return str(WEIGHTS) if name == "testbed" else name
 
 
-def _add_model_arguments(parser: argparse.ArgumentParser, default: str | None = None, or_webui: bool = False) -> None:
+def _weighted(text: str) -> tuple[Path, float]:
+    """FILE or FILE:WEIGHT. A path on Windows has a colon of its own."""
+    found = re.fullmatch(r"(.+):(-?\d*\.?\d+)", text)
+    return (Path(found[1]), float(found[2])) if found else (Path(text), 1.0)
+
+
+def _add_loras(parser: argparse.ArgumentParser) -> None:
+    flag: dict[str, Any] = {"dest": "loras", "action": "append", "default": [], "metavar": "FILE[:WEIGHT]"}
+    parser.add_argument("--lora", type=_weighted, help="a LoRA for every prompt; may be repeated", **flag)
+
+
+def _add_model_arguments(
+    parser: argparse.ArgumentParser, default: str | None = None, or_webui: bool = False, with_size: bool = True
+) -> None:
     group = parser.add_argument_group("model")
     source = group.add_mutually_exclusive_group(required=True) if or_webui else group
     source.add_argument(
@@ -43,7 +59,8 @@ def _add_model_arguments(parser: argparse.ArgumentParser, default: str | None = 
         source.add_argument("--webui", metavar="URL", help="a running WebUI; its login is PRSS_WEBUI_AUTH")
     group.add_argument("--config", help="for a file of an unusual shape: the diffusers folder that describes it")
     group.add_argument("--device", help="default: cuda if there is one, else cpu")
-    for side in ("--width", "--height"):
+    parser.set_defaults(width=None, height=None)
+    for side in ("--width", "--height") if with_size else ():
         group.add_argument(side, type=_within(SIDES[0], SIDES[-1], SIDES.step), help="default: the model's own")
 
 
@@ -66,6 +83,41 @@ def _add_rewriter_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--rewriter", choices=DECLARED["rewriter"].choices[1:], default="edits")
     group.add_argument("--chat-model", default="", help="the server is OPENAI_BASE_URL, and its key OPENAI_API_KEY")
     group.add_argument("--local-model", help="a hub name or a folder")
+
+
+def _add_audit_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs = "a list, a table, a folder of captions or of pictures with parameters, or - for standard input"
+    parser.add_argument("inputs", nargs="+", type=Path, help=inputs)
+    parser.set_defaults(top=20)
+    _add_loras(parser)
+    _add_model_arguments(parser, or_webui=True)
+    _add_detection_arguments(parser, "signal")
+
+
+def _add_recall_arguments(parser: argparse.ArgumentParser, loras: str) -> None:
+    parser.add_argument("--lora", nargs="+", action="extend", type=Path, default=[], metavar="FILE", help=loras)
+    _add_option(parser.add_argument_group("PRSS"), "false_alarms")
+
+
+def _add_overfit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", type=Path, help="the training folder, as kohya, OneTrainer or Hugging Face keep it")
+    _add_recall_arguments(parser, "the run's epochs, or their folder; with --webui, their names there")
+    parser.add_argument("--weights", nargs="+", type=float, default=LORA_WEIGHTS, help="default: 1 0.8 0.6")
+    parser.add_argument("--caption", default="", help="for pictures that have none")
+    _add_model_arguments(parser, or_webui=True)
+
+
+def _add_pictures_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="PICTURES", help="pictures with parameters, or folders")
+    _add_recall_arguments(parser, "with --model, the LoRAs that the pictures name, or their folder")
+    _add_model_arguments(parser, or_webui=True, with_size=False)
+
+
+def _add_compare_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="PICTURES", help="pictures, or folders of them")
+    parser.add_argument("--references", type=Path, required=True, metavar="FOLDER", help="what they must not resemble")
+    parser.add_argument("--descriptor", help="a DINOv2 model's hub name or folder")
+    parser.add_argument("--device", help="default: cuda if there is one, else cpu")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -91,22 +143,24 @@ def build_parser() -> argparse.ArgumentParser:
     generate.add_argument("--count", type=_within(1, 1000), default=1, help="images, on consecutive seeds")
     generate.add_argument("--steps", type=_within(1, 150), default=20)
     generate.add_argument("--scale", type=float, default=7.0, help="the CFG scale")
+    _add_loras(generate)
     _add_model_arguments(generate)
     _add_detection_arguments(generate, "method", "signal", "on_risk")
     _add_rewriter_arguments(generate)
 
-    audit = command("audit", "cli.audit", "rank prompts by how strongly they are memorized", "prss-audit")
-    audit.epilog = "The status is 0 if the audit passes, 1 if it fails, 2 after an error, and 130 if interrupted."
-    audit.add_argument(
-        "inputs",
-        nargs="+",
-        type=Path,
-        help="a .txt, .csv, .tsv or .jsonl file, a folder of captions or WebUI PNGs, or - for standard input",
-    )
-    audit.add_argument("--allow", type=_within(0, 10**9), default=0, help="pass with up to this many flagged prompts")
-    audit.add_argument("--top", type=_within(0, 10**9), default=20, help="rows to print; default: %(default)s")
-    _add_model_arguments(audit, or_webui=True)
-    _add_detection_arguments(audit, "signal")
+    def survey(name: str, summary: str) -> argparse.ArgumentParser:
+        added = command(name, f"cli.{name}", summary, f"prss-{name}")
+        added.epilog = (
+            "The status is 0 if all is well, 1 if some are flagged, 2 after an error, and 130 if interrupted."
+        )
+        added.add_argument("--allow", type=_within(0, 10**9), default=0, help="pass with up to this many flagged")
+        added.add_argument("--top", type=_within(0, 10**9), default=40, help="rows to print; default: %(default)s")
+        return added
+
+    _add_audit_arguments(survey("audit", "rank prompts by how strongly they are memorized"))
+    _add_overfit_arguments(survey("overfit", "find which epoch of a LoRA copies its training pictures"))
+    _add_pictures_arguments(survey("pictures", "find the finished pictures that a model has memorized"))
+    _add_compare_arguments(survey("compare", "find the finished pictures that match your reference pictures"))
 
     bench = command("bench", "bench.command", "compare PRSS with its rivals", "prss-bench")
     bench.add_argument("--seeds", type=_within(1, 1000), default=8, help="images for each reported prompt")
@@ -131,6 +185,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(import_module(f"lib_prss.{args.module}").run(args) or 0)
+    except KeyboardInterrupt:
+        print("prss: interrupted", file=sys.stderr)
+        return 130
     except (PrssError, OSError) as error:
         print(f"prss: {error}", file=sys.stderr)
     except Exception:  # Python's own status would be 1, which means flagged or withheld

@@ -55,6 +55,8 @@ def _causes(guard: Guard, stage: StageRecord, copy: Tensor | None) -> Causes:
     # Other words would only hide such a source from the check.
     if (strength := _source_strength(stage, copy)) is not None:
         return Causes(source_strength=strength)
+    if stage.matches_only_a_reference:
+        return Causes(reference=True)
     found = Causes(negative=_is_the_negatives(stage, copy))
     if found.negative and not stage.detection.flagged:
         return found

@@ -11,7 +11,7 @@ from ..detect.scoring import Scorer
 from ..mitigate.plan import Plan, Request
 from ..model.batching import Text
 from ..model.probe import seeded_noise
-from ..verify.checks import Check
+from ..verify.checks import REFERENCE, Check
 from ..verify.recall import Recall
 from .reasons import Causes
 
@@ -40,6 +40,10 @@ class StageRecord:
     @property
     def has_failed(self) -> bool:
         return any(check.failed for check in self.checks)
+
+    @property
+    def matches_only_a_reference(self) -> bool:
+        return [check.name for check in self.checks if check.failed] == [REFERENCE]
 
     @property
     def traces(self) -> tuple[Tensor, ...]:

@@ -13,6 +13,17 @@ NO_RETRY_AFTER_REFINER = (
 )
 DELIVERED_ANYWAY = "It resembles a memorized picture, and only the auto method tries again."
 REPORT_ONLY = "PRSS is set to report only, so this may be a copy."
+FINAL_MATCH = (
+    "The finished picture matches a reference picture. Use another source, or switch off the script that added it."
+)
+# In place of those above, where only the comparison with the reference pictures has failed.
+OF_A_REFERENCE = {
+    BLOCKED_PICTURE: "It matches a reference picture, and PRSS is set to block those.",
+    NO_WAY_OUT: "Every way of drawing it matched a reference picture.",
+    NO_RETRY_AFTER_REFINER: "It matches a reference picture, and this host cannot try again after a refiner.",
+    DELIVERED_ANYWAY: "It matches a reference picture, and only the auto method tries again.",
+    REPORT_ONLY: "It matches a reference picture, and PRSS is set to report only.",
+}
 NO_PREVIEW = "no preview until the picture is checked"
 
 _CHOOSE_PROTECT = "Or choose protect, and PRSS looks for an alternative."
@@ -40,6 +51,8 @@ class Causes:
     words: bool = False
     # Whether the first step gave no warning, so that another seed may do.
     seed: bool = False
+    # A reference picture that the model does not recall, so that what led to it is not known.
+    reference: bool = False
 
 
 def _quoted(names: Sequence[str], joint: str) -> str:
@@ -65,4 +78,6 @@ def advice(causes: Causes, triggers: Sequence[str], box: str) -> list[str]:
         most = f", above all {_quoted(triggers[:WORDS_NAMED], 'and')}" if triggers else ""
         step = "Use other words or another seed." if causes.seed else "Use other words."
         found.append(f"The words of the {box} bring it up{most}. {step}")
+    if causes.reference:
+        found.append("If you gave ControlNet or a script that picture, use another. If not, use other words.")
     return found

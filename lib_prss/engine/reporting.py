@@ -5,10 +5,13 @@ from typing import Any
 from ..mitigate.plan import Plan
 from ..mitigate.replay import fingerprint
 from ..report import Alternative, Report, Trial, Verdict
+from ..verify.checks import REFERENCE
 from ..verify.trace import heat_map
 from . import reasons
 from .guard import Guard
 from .image import ImageRecord, StageRecord
+
+LIMITS = {"recall": "recall_threshold", REFERENCE: "reference_threshold"}
 
 
 def _verdict(guard: Guard, image: ImageRecord) -> tuple[Verdict, str | None]:
@@ -44,7 +47,7 @@ def _figures(image: ImageRecord) -> dict[str, Any]:
     checks = sorted((c for s in image.stages.values() for c in s.checks), key=lambda c: c.score - c.threshold)
     nearest = {check.name: check for check in checks}
     figures = {name: check.score for name, check in nearest.items()}
-    return {**figures, "recall_threshold": nearest["recall"].threshold} if "recall" in nearest else figures
+    return figures | {limit: nearest[name].threshold for name, limit in LIMITS.items() if name in nearest}
 
 
 def _has_hires_prompt(image: ImageRecord, stage: StageRecord) -> bool:
@@ -70,7 +73,8 @@ def report(guard: Guard, image: ImageRecord) -> Report:
         return Report(verdict, image.prompt, note=note)
     stages = image.stages.values()
     worst = max(stages, key=_gravity)
-    notes = [note, *_advice(image, worst, note), guard.proposer.failure if worst.traces else None]
+    reason = reasons.OF_A_REFERENCE.get(str(note), note) if worst.matches_only_a_reference else note
+    notes = [reason, *_advice(image, worst, note), guard.proposer.failure if worst.traces else None]
     hires_prompts = (s.request.prompt for s in stages if _has_hires_prompt(image, s))
     heat = heat_map(worst.detection.traces[0]) if worst.detection.flagged else []
     return Report(

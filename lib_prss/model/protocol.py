@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 # One encoded text: "crossattn" is tokens by width, and SDXL adds "vector".
@@ -16,14 +17,17 @@ class Model(Protocol):
 
     # The checkpoint, and every setting that moves its scores.
     identity: str
-    # The LoRAs and other networks now applied, or "".
-    networks: str
     # Lower-case words that are names to the host, such as embeddings.
     names: frozenset[str]
     sigma_max: float
     # How many rows may run at once.
     batch_rows: int
     device: torch.device
+
+    @property
+    def networks(self) -> str:
+        """The LoRAs and other networks now applied, or an empty text."""
+        ...
 
     def readings(self, prompt: str, is_negative: bool = False) -> list[str]:
         """Every text that sampling this prompt would encode, the first step's first. The same syntax gives as many."""
@@ -48,6 +52,19 @@ class Model(Protocol):
         ...
 
     def count_tokens(self, text: str) -> int: ...
+
+
+class PictureModel(Model, Protocol):
+    """One that comes with its VAE."""
+
+    @property
+    def native_side(self) -> int:
+        """Of the pictures that it was trained on."""
+        ...
+
+    def latent_of(self, picture: Image) -> Tensor: ...
+
+    def decode(self, latent: Tensor) -> Image: ...
 
 
 def latent_shape(width: int, height: int) -> tuple[int, int, int]:

@@ -9,6 +9,8 @@ from ..model.batching import Text
 from .recall import Recall
 from .trace import SAME_PICTURE, picture_resemblance
 
+REFERENCE = "reference_similarity"
+
 
 @dataclass(frozen=True, eq=False)
 class Picture:
@@ -35,8 +37,8 @@ Checker = Callable[[Recall, Sequence[Picture]], Sequence[Check | None]]
 
 
 def check_recall(recall: Recall, pictures: Sequence[Picture]) -> list[Check]:
-    scores = recall.scores([picture.latent for picture in pictures], [picture.texts for picture in pictures])
-    return [Check("recall", score, recall.threshold) for score in scores]
+    judged = recall.judged([picture.latent for picture in pictures], [picture.texts for picture in pictures])
+    return [Check("recall", score, recall.threshold) for score, _ in judged]
 
 
 def check_traces(_: Recall, pictures: Sequence[Picture]) -> list[Check | None]:

@@ -1,7 +1,7 @@
 """Recall: a model that is shown a finished picture out of place and under noise restores it only if it knows it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 from torch.nn.functional import pad
@@ -15,6 +15,8 @@ from ..model.probe import FIRST_SEED, Probe, prefetch, seeded_noise
 DISPLACEMENT = 0.5
 # Detail fainter than this share of the picture's mean counts for less.
 FAINT = 0.1
+# Under a LoRA, a score this near the threshold gets a second look, under twice the noise.
+DOUBT = 0.08
 
 
 def displaced(latent: Tensor) -> Tensor:
@@ -47,14 +49,33 @@ class Recall:
         picture = _at_unit_contrast(displaced(resized(latent.float().to(device), self.shape)))
         return Probe(self.predictor, picture + sigma * seeded_noise(FIRST_SEED - 1, self.shape, device), sigma)
 
-    def scores(self, latents: Sequence[Tensor], texts: Sequence[Sequence[Text]]) -> list[float]:
-        """For each latent, the highest under any of its texts. Each text costs one row."""
+    def _restorations(self, latents: Sequence[Tensor], texts: Sequence[Sequence[Text]]) -> list[tuple[float, Tensor]]:
+        """Each latent's highest score under any of its texts, and what the model made of it. A text costs a row."""
         probes = [self.probe(latent, self.sigma) for latent in latents]
         prefetch((probe, text) for probe, asked in zip(probes, texts, strict=True) for text in asked)
-        return [
-            max(agreement(resized(latent.to(restored), self.shape), restored) for restored in probe.clean.values())
+        scored = (
+            [(agreement(resized(latent.to(clean), self.shape), clean), clean) for clean in probe.clean.values()]
             for latent, probe in zip(latents, probes, strict=True)
-        ]
+        )
+        return [max(own, key=lambda pair: pair[0]) for own in scored]
+
+    def scores(self, latents: Sequence[Tensor], texts: Sequence[Sequence[Text]]) -> list[float]:
+        return [score for score, _ in self._restorations(latents, texts)]
+
+    def judged(self, latents: Sequence[Tensor], texts: Sequence[Sequence[Text]]) -> list[tuple[float, Tensor]]:
+        """The same for finished pictures. A weakened LoRA copies loosely, and scores hardly above a healthy one.
+
+        But its score holds under more noise, where a healthy one's fades.
+        """
+        found = self._restorations(latents, texts)
+        rows = [row for row, (score, _) in enumerate(found) if 0 <= self.threshold - score < DOUBT]
+        if not rows or not self.predictor.model.networks:
+            return found
+        again = replace(self, sigma=2 * self.sigma).scores([latents[r] for r in rows], [texts[r] for r in rows])
+        for row, second in zip(rows, again, strict=True):
+            first, restored = found[row]
+            found[row] = max(first, (first + second) / 2 + DOUBT), restored
+        return found
 
 
 def _at_unit_contrast(latent: Tensor) -> Tensor:

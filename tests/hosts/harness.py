@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from modules import processing, script_callbacks, scripts, sd_samplers, shared
+from PIL import Image
 
 watch = {"rows": 0, "calls": 0, "faults": 0, "fault": None, "at": 0, "previews": [], "hook": None}
 KEPT = {"process_images_inner": processing.process_images_inner, "create_sampler": sd_samplers.create_sampler}
@@ -285,6 +286,8 @@ class OtherExtension(scripts.Script):
             noise = p.rng.next()
             latents = sampler.sample(p, noise, p.c, p.uc, image_conditioning=p.txt2img_image_conditioning(noise))
             result.image = sys.modules["modules.sd_samplers_common"].sample_to_image(latents, approximation=0)
+        if orders and "paste" in orders and p.batch_index == 0:  # as a face swap or a stamp does
+            result.image = Image.open(orders["paste"]).convert("RGB")
         if orders and "inner_prompt" in orders:
             inner = processing.StableDiffusionProcessingImg2Img(
                 init_images=[result.image],

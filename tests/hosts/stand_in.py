@@ -191,6 +191,7 @@ class StandInHost(Host):
                 "sd_model": Checkpoint(diffusers_model),
                 "opts": Options(batch_cond_uncond=True),
                 "OptionInfo": OptionInfo,
+                "hide_dirs": {},
                 "state": SimpleNamespace(current_latent=None, job_count=1),
                 "cmd_opts": SimpleNamespace(),
                 "loaded_hypernetworks": [],

@@ -10,8 +10,8 @@ import requests
 from jsonschema import Draft202012Validator
 from playwright.sync_api import expect
 
+from lib_prss.audit.ranking import CHUNK
 from lib_prss.audit.request import MOST_BYTES, ROUTE
-from lib_prss.audit.scoring import CHUNK
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES, LORA_DUPLICATE
 from lib_prss.cli.main import main
@@ -24,6 +24,12 @@ SCHEMA = "/prss/v1/schema"
 SIZE = {"width": 128, "height": 128}
 EVERYDAY = [prompt for prompt, _ in ordinary_prompts(3000, seed=5)]
 MARKUP = "<img src=x onerror=alert(1)> <b>bold</b> &amp;"
+TITLES = {
+    "audit": "Prompts",
+    "overfit": "Check a LoRA",
+    "pictures": "Finished pictures",
+    "compare": "Compare with references",
+}
 FORMULA = "=1+1"
 ENTER_UNSEEN = "(box, value) => { box.value = value; updateInput(box); }"
 
@@ -126,19 +132,20 @@ def test_the_command_asks_a_running_webui(webui, tmp_path):
 
 
 class Tab:
-    def __init__(self, page):
-        self.page = page
+    def __init__(self, page, survey="audit"):
+        self.page, self.survey = page, survey
         open_tab(page, "PRSS")
+        page.locator("#prss_surveys").get_by_text(TITLES[survey], exact=True).locator("visible=true").first.click()
         self.status, self.rows = self.part("status", ".prose"), self.part("results", "tbody tr")
-        for side, pixels in SIZE.items():
+        for side, pixels in SIZE.items() if survey in ("audit", "overfit") else ():
             self.part(side, "input[type=number]").fill(str(pixels))
 
     def part(self, name, inside=""):
-        return self.page.locator(f"#prss_audit_{name} {inside}")
+        return self.page.locator(f"#prss_{self.survey}_{name} {inside}")
 
-    def upload(self, path):
-        self.part("files", "input[type=file]").set_input_files(path)
-        expect(self.part("files", "a[download]")).to_be_visible()
+    def upload(self, paths):
+        self.part("files", "input[type=file]").set_input_files(paths)
+        expect(self.part("files", "a[download]").first).to_be_visible()
 
     def audit(self, until):
         self.part("start").click()

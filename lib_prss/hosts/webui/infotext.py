@@ -17,6 +17,8 @@ FIGURES = {
     "magnitude": "PRSS m",
     "recall": "PRSS recall",
     "recall_threshold": "PRSS recall limit",
+    "reference_similarity": "PRSS reference",
+    "reference_threshold": "PRSS reference limit",
 }
 STAGES = {"base": "PRSS", "refiner": "PRSS refiner", "hires": "PRSS hires", "hires refiner": "PRSS hires refiner"}
 # An alternative's fields beside its words. Each is written, as a number, only where it is not the default.

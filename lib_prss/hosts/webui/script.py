@@ -6,9 +6,9 @@ from typing import Any
 
 from modules import script_callbacks, scripts, shared
 
-from . import arguments, patching, privacy, services, settings
-from .jobs import interception, unscripted, upscales
-from .page import audit_runs, audit_tab, check, forms, gallery, panel, pasting, refusals, xyz
+from . import arguments, patching, privacy, references, services, settings
+from .jobs import delivery, interception, unscripted, upscales
+from .page import check, forms, gallery, panel, pasting, refusals, survey_runs, survey_tab, xyz
 
 
 class PrssScript(scripts.Script):
@@ -43,6 +43,8 @@ class PrssScript(scripts.Script):
     def setup(self, p: Any, *args: Any) -> None:
         if not arguments.is_plainly_off(args):
             upscales.follow(p)
+            if references.chosen_folder():
+                delivery.follow_scripts()
 
     def before_process(self, p: Any, *args: Any) -> None:
         axes = xyz.chosen(p)
@@ -70,13 +72,13 @@ def register() -> None:
         unscripted.start_guarding()
     callbacks: dict[str, list[Callable[..., Any]]] = {
         "ui_settings": [settings.add_settings, forms.add_forms],
-        "ui_tabs": [audit_tab.build],
+        "ui_tabs": [survey_tab.build],
         "before_ui": [xyz.add_axes, refusals.start_relaying],
         "app_started": [privacy.start_guarding, _add_routes],
         "cfg_denoiser": [interception.on_denoiser],
         "cfg_denoised": [interception.on_denoised],
         "before_image_saved": [upscales.label_saved],
-        "script_unloaded": [interception.stand_down, audit_runs.stop_all, patching.until_unloaded.close],
+        "script_unloaded": [interception.stand_down, survey_runs.stop_all, patching.until_unloaded.close],
     }
     for event, functions in callbacks.items():
         for function in functions:

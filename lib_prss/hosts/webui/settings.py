@@ -13,9 +13,11 @@ from ...mitigate.rewrite.chat import ChatRewriter
 from ...mitigate.rewrite.edits import EditsRewriter
 from ...mitigate.rewrite.keys import key_for
 from ...mitigate.rewrite.local import DEFAULT_MEGABYTES, DEFAULT_MODEL, LocalRewriter
+from ...verify import references
 
 CATEGORY = "prss"
 REWRITER = ("prss_rewriting", "PRSS rewriter")
+REFERENCES = ("prss_references", "PRSS reference pictures")
 CALIBRATION = ("prss_calibration", "PRSS calibration")
 
 
@@ -63,3 +65,12 @@ def add_settings() -> None:
         ),
     }
     add_options(REWRITER, infos)
+    infos = {
+        "prss_reference_folder": option("", "Folder of reference pictures", gr.Textbox, shared.hide_dirs).info(
+            "with PRSS ticked, a picture that matches one of them is drawn again or withheld"
+        ),
+        "prss_reference_model": option(
+            references.DEFAULT_MODEL, "Model that compares", gr.Textbox, shared.hide_dirs
+        ).info(f"a DINOv2 model's Hugging Face name or folder; first use downloads {references.DEFAULT_MEGABYTES} MB"),
+    }
+    add_options(REFERENCES, infos)

@@ -51,6 +51,7 @@ class ForkModel(WebUIModel):
     survives_refiner = False
     # The host's module that moves models on and off the GPU.
     memory: Any
+    may_be_off_gpu = False
 
     def __init__(self, p: Any, size: tuple[int, int], steps: tuple[int, int | None]) -> None:
         super().__init__(p, size, steps)
@@ -92,6 +93,7 @@ class ForkModel(WebUIModel):
 
     def _restore_unet(self) -> None:
         """To load another network, the host may move the U-Net off the GPU. Nothing of its own moves it back."""
+        self.may_be_off_gpu = False
         name = "extra_model_patchers_during_sampling"  # the host adds to this list each time
         with swapped(self._unet, name, getattr(self._unet, name).copy()):
             self._prepare_sampling(self._unet, self.job_latents)
@@ -148,7 +150,13 @@ class ForkModel(WebUIModel):
         self._restore_unet()
         return canvas
 
+    def decoded(self, latents: Tensor) -> Sequence[Tensor]:
+        self.may_be_off_gpu = True  # most pictures need no further row, so the U-Net is not fetched back yet
+        return super().decoded(latents)
+
     def predict(self, conditions: Sequence[Condition], latents: Tensor, sigma: float) -> Tensor:
+        if self.may_be_off_gpu:
+            self._restore_unet()
         network, half = self._unet.model, len(latents) // 2
         # As the host does. Some drivers would not fail, but crawl on in shared memory.
         if half and network.memory_required(list(latents.shape)) > self.memory.get_free_memory(self.device):

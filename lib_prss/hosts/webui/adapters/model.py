@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import torch
 from modules import devices, extra_networks, processing, prompt_parser, shared
+from PIL.Image import Image
 from torch import Tensor
 
 from ....errors import Refused
 from ....model.batching import is_out_of_memory
 from ....model.protocol import Condition
-from . import generators
+from . import generators, pixels
 
 # Settings that change what the U-Net predicts for the same text and noise. No host has them all.
 SETTINGS_THAT_MOVE_SCORES = (
@@ -61,6 +62,11 @@ def padded(condition: Condition, tokens: int) -> Condition:
     """Cut to length, or filled up with its last token as the host fills up a batch."""
     own = condition["crossattn"]
     return {**condition, "crossattn": own[torch.arange(tokens, device=own.device).clamp(max=len(own) - 1)]}
+
+
+def native_side() -> int:
+    """Of the pictures that the loaded checkpoint's family was trained on."""
+    return 1024 if getattr(shared.sd_model, "is_sdxl", False) else 512
 
 
 def loaded_loras() -> list[Any]:
@@ -240,6 +246,19 @@ class WebUIModel(ABC):
                 batch = prompt_parser.SdConditioning([text], is_negative_prompt=not text, width=width, height=height)
                 conditions.append({key: x[0] for key, x in as_condition(model.get_learned_conditioning(batch)).items()})
         return conditions
+
+    @property
+    def native_side(self) -> int:
+        return native_side()
+
+    def latent_of(self, picture: Image) -> Tensor:
+        return pixels.encoded(picture, picture.size)
+
+    def decoded(self, latents: Tensor) -> Sequence[Tensor]:
+        return pixels.decoded(latents)
+
+    def decode(self, latent: Tensor) -> Image:
+        return pixels.as_picture(self.decoded(latent[None].to(self.device))[0])
 
     @cached_property
     def _empty_canvas(self) -> Tensor:

@@ -1,5 +1,6 @@
 """PRSS's routes. The host guards only its own, so these ask for its logins themselves."""
 
+from collections.abc import Callable
 from secrets import compare_digest
 from typing import Any
 
@@ -8,10 +9,9 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBasic
 from modules import initialize_util, shared
 
-from ....audit.ranking import Audit
-from ....audit.request import MOST_BYTES, ROUTE, answer, parse_request
+from ....audit import request as bodies
 from ....errors import PrssError
-from ..auditing import score_in_turns
+from . import surveys
 from .schema import report_schema
 
 
@@ -37,28 +37,32 @@ def _login_check() -> Any:
     return Depends(check)
 
 
-def _audit(body: bytes) -> dict[str, Any]:
-    entries, size, options = parse_request(body)
-    audit = Audit(entries)
-    for _ in score_in_turns(audit, size, options):
-        pass
-    return answer(audit)
+SURVEYS = {
+    bodies.ROUTE: (surveys.audit_prompts, bodies.MOST_BYTES),
+    bodies.PICTURES_ROUTE: (surveys.recall_pictures, bodies.MOST_PICTURE_BYTES),
+    bodies.OVERFIT_ROUTE: (surveys.report_overfit, bodies.MOST_PICTURE_BYTES),
+    bodies.COMPARE_ROUTE: (surveys.compare_pictures, bodies.MOST_PICTURE_BYTES),
+}
 
 
-async def audit_prompts(request: Request) -> Any:
-    """Scores `{"prompts": [...], "width": 512, "height": 512}` on the loaded checkpoint, without drawing."""
-    body = bytearray()
-    async for piece in request.stream():
-        # The excess is read and dropped: a client that is cut off while sending never sees the reason.
-        body += piece if len(body) <= MOST_BYTES else b""
-    try:
-        return await run_in_threadpool(_audit, bytes(body))
-    except PrssError as error:
-        raise HTTPException(error.status, error.detail) from None
+def _endpoint(work: Callable[[bytes], Any], most_bytes: int) -> Callable[[Request], Any]:
+    async def answer(request: Request) -> Any:
+        body = bytearray()
+        async for piece in request.stream():
+            # The excess is read and dropped: a client that is cut off while sending never sees the reason.
+            body += piece if len(body) <= most_bytes else b""
+        try:
+            return await run_in_threadpool(work, bytes(body))
+        except PrssError as error:
+            raise HTTPException(error.status, error.detail) from None
+
+    return answer
 
 
 def add_routes(app: Any) -> None:
     router = APIRouter(dependencies=[_login_check()], tags=["PRSS"])
-    router.add_api_route(ROUTE, audit_prompts, methods=["POST"])
+    for route, (work, most_bytes) in SURVEYS.items():
+        about = {"name": work.__name__, "description": work.__doc__}
+        router.add_api_route(route, _endpoint(work, most_bytes), methods=["POST"], **about)
     router.add_api_route("/prss/v1/schema", report_schema, methods=["GET"])
     app.include_router(router)

@@ -18,6 +18,8 @@ OPTIONAL = {
     "softened",
     "hires_prompt",
     "stage",
+    "reference_similarity",
+    "reference_threshold",
 }
 
 

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from modules import extra_networks, processing, shared
+from PIL.Image import Image
 from torch import Tensor
 
 from ....engine.guard import Guard
@@ -20,11 +21,13 @@ from ....model.protocol import latent_shape
 from ....options import check_length
 from ....report import Report
 from .. import infotext, runs
-from ..adapters import adapter
+from ..adapters import adapter, pixels
 from ..arguments import is_forced
 from ..host_scripts import selected_script
 from . import sources, upscales
+from .delivery import Delivery, images_for_each
 from .passes import Pass, calling_script, left_out, with_passes
+from .reference_check import ReferenceCheck
 from .sampling_pass import SamplingPass
 from .stage import batch_prompts
 
@@ -64,6 +67,7 @@ class Job:
         # What stands in for a withheld face or tile, and the places at which that is a memorized picture too.
         self.sources: list[Any] = list(p.init_images) if self._can_be_left_out() else []
         self.copied_sources: set[int] = set()
+        self.delivery: Delivery | None = None
 
     def run(self, main_loop: Callable[[Any], Any]) -> Any:
         with nullcontext() if self.outer else runs.recording(self.p, self.reports):
@@ -84,7 +88,7 @@ class Job:
         if self.tiles is None:
             p.extra_generation_params |= infotext.per_image(self._report_for)
         try:
-            with model.running_job():
+            with model.running_job(), self._comparing():
                 return main_loop(p)
         except (Exception, Stop) as error:
             self._tidy_up(error)
@@ -92,6 +96,30 @@ class Job:
         finally:
             p.extra_generation_params = infotext.without_ours(p.extra_generation_params) | settings
             self.reports.update({place: self._with_passes(place) for place in self.reports})
+
+    def _comparing(self) -> ExitStack:
+        """A face or a tile is compared with the reference pictures as part of the picture that it goes into."""
+        with ExitStack() as stack:
+            if not self.outer and (check := ReferenceCheck.for_job(self.p, self.guard)):
+                self.delivery = self.p.prss_delivery = Delivery(self.p, check, self.guard.delivers_copies)
+                if self.tiles is None:
+                    stack.enter_context(check.in_the_loop(self.guard))
+                    stack.enter_context(self.delivery.watching(partial(self._compare_finished, self.delivery)))
+            return stack.pop_all()
+
+    def _compare_finished(self, delivery: Delivery, picture: Image) -> Image:
+        place = self.batch[self.p.batch_index]
+        self._record(place, delivery.judged(self.reports[place], picture))
+        return delivery.blank_for(picture) if self.reports[place].verdict == "withheld" else picture
+
+    def _record(self, place: int, report: Report) -> None:
+        heading = f"PRSS, image {place + 1} (seed {self.p.all_seeds[place]}): "
+        if place in self.reports:
+            self.p.comments.pop(heading + self.reports[place].summary, None)
+        self.reports[place] = report
+        self.p.comment(heading + report.summary)
+        if report.verdict == "withheld":
+            self._go_on_without(place)
 
     def _tidy_up(self, error: BaseException) -> None:
         """The host does none of this for a job that fails, and scripts would leave their hooks on for the next."""
@@ -113,11 +141,8 @@ class Job:
         samples = sample()
         if self.noises is None and not shared.state.interrupted:
             raise Refused(WITHOUT_SAMPLERS)
-        for place, seed in zip(self.batch, p.seeds, strict=True):
-            report = self.reports[place] = report_on(self.guard, self.images.pop(place))
-            p.comment(f"PRSS, image {place + 1} (seed {seed}): {report.summary}")
-            if report.verdict == "withheld":
-                self._go_on_without(place)
+        for place in self.batch:
+            self._record(place, report_on(self.guard, self.images.pop(place)))
         return samples
 
     def run_pass(
@@ -133,7 +158,7 @@ class Job:
                 self.noises = noise / multiplier
         images = list(self.images.values())
         if size := sources.skipped_size(p):
-            sample = partial(_hand_back, sample, sources.encoded(p.init_images[0], size))
+            sample = partial(_hand_back, sample, pixels.encoded(p.init_images[0], size))
         self.sampling = SamplingPass(p, sampler, sample, noise, source is not None, self.guard, images, self.noises)
         try:
             latents = self.sampling.run()
@@ -142,7 +167,7 @@ class Job:
                 if is_left_out and source is not None and self.sampling.is_a_copy(image, source[row]):
                     self.copied_sources.add(place)
             if self.tiles == [] and (whole := upscales.source_of(p)):
-                self._check_upscaled(self.sampling, images[0], sources.encoded(whole, (p.width, p.height)))
+                self._check_upscaled(self.sampling, images[0], pixels.encoded(whole, (p.width, p.height)))
             return latents
         except PrssError:
             raise
@@ -221,8 +246,7 @@ class Job:
 
     def _leave_out(self, place: int, result: Any) -> Report:
         """Puts the source where the blank is. Masks may follow each image."""
-        masks = shared.opts.return_mask + shared.opts.return_mask_composite if self.p.mask_for_overlay else 0
-        at = result.index_of_first_image + place * (1 + masks)
+        at = result.index_of_first_image + place * images_for_each(self.p)
         result.images[at] = self.sources[place % len(self.sources)].resize(result.images[at].size)
         return left_out(self.reports[place], place in self.copied_sources)
 
@@ -232,6 +256,9 @@ class Job:
         for place, report in self.reports.items():
             if self.sources and report.verdict == "withheld":
                 self.reports[place] = self._leave_out(place, result)
+        if self.delivery and self.tiles is None:
+            self.delivery.drop_blanks(result)
+            self.delivery.check_result(result)
         reports, delivered = list(self.reports.values()), self._delivered()
         self._hand_on(reports)
         # A script that runs many jobs, such as prompts from file, must get on with the others.

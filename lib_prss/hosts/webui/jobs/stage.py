@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from modules import extra_networks, shared
+from modules import extra_networks
 from torch import Tensor
 
 from ....detect.first_step import distinct_readings
@@ -24,12 +24,9 @@ from ....model.probe import Probe, seeded_noise
 from ....model.protocol import Condition, latent_shape, length
 from ..adapters import adapter
 from ..adapters.call import Call
-from ..adapters.model import Part, as_condition, padded, unmarked
+from ..adapters.model import Part, as_condition, native_side, padded, unmarked
 from ..neighbours.layout import Layout
 from .sources import skipped_size
-
-# Of the latents that these families were trained on.
-SD_SIDE, SDXL_SIDE = 64, 128
 
 
 def batch_prompts(p: Any) -> list[str]:
@@ -57,7 +54,7 @@ def _forming_size(p: Any) -> tuple[int, int]:
     if not p.is_hr_pass:
         return first
     draft, final = (nominal_side(latent_shape(*size)) for size in (first, _hires_size(p)))
-    native = SDXL_SIDE if getattr(shared.sd_model, "is_sdxl", False) else SD_SIDE
+    native = native_side() // 8
     return _hires_size(p) if draft < min(native, final) else first
 
 

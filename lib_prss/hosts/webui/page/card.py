@@ -16,7 +16,7 @@ FOR_IMAGE = {
     "safe": ("Safe", "The picture was checked, and the model does not recall it under this prompt. It is unchanged."),
     "protected": (
         "Protected",
-        "This would have been a memorized picture. PRSS changed how it was drawn, and it passed its check.",
+        "This would have been a copy. PRSS changed how it was drawn, and it passed its check.",
     ),
     "flagged": ("Flagged", ""),
     "withheld": ("Withheld", ""),
@@ -51,6 +51,7 @@ def render(
     parts.append(
         _gauge("Sketch score" if checked else "Picture score", report.recall, "Limit", report.recall_threshold)
     )
+    parts.append(_gauge("Nearest reference", report.reference_similarity, "Limit", report.reference_threshold))
     if checked or report.verdict != "safe":
         parts += _prompts(report)
     if report.verdict != "safe":

@@ -13,8 +13,8 @@ def checked_size(width: Any, height: Any) -> tuple[int, int]:
     return check_size(width, height, LABELS)
 
 
-def size_sliders(id_prefix: str) -> list[Any]:
-    shared = {"value": 512, "step": SIDES.step, "info": "Of your images. It follows txt2img."}
+def size_sliders(id_prefix: str, info: str = "Of your images.") -> list[Any]:
+    shared = {"value": 512, "step": SIDES.step, "info": f"{info} It follows txt2img."}
     return [
         gr.Slider(SIDES[0], SIDES[-1], label=side, elem_id=f"{id_prefix}_{side.lower()}", **shared) for side in LABELS
     ]

@@ -1,0 +1,47 @@
+"""`prss pictures`: whether a model recalls finished pictures, each under its own parameters."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ..audit.entries import Omission, Picture
+from ..audit.finished import read_finished
+from ..audit.recollection import Recollection
+from ..options import Options
+from . import judges, surveys
+
+
+def from_all(
+    paths: Sequence[Path], read: Callable[[Path], Iterable[Picture | Omission]]
+) -> Iterator[Picture | Omission]:
+    """Among several inputs, a picture's name starts with its input's folder, since two may hold the same name."""
+    for path in paths:
+        folder = (path if path.is_dir() else path.parent) if len(paths) > 1 else Path()
+        for found in read(path):
+            yield replace(found, name=(folder / found.name).as_posix()) if isinstance(found, Picture) else found
+
+
+def recalling(survey: Recollection, args: Namespace, files: Mapping[str, Path]) -> Callable[[], bool]:
+    Options.parse({"false_alarms": args.false_alarms})
+
+    def load(check_cancelled: Callable[[], None]) -> surveys.Judge:
+        return surveys.Judge(judges.LocalJudge(args, files, check_cancelled).recall)
+
+    if args.webui:
+        return partial(surveys.on_webui, survey, judges.remote(args, "false_alarms").recall)
+    return partial(surveys.on_devices, survey, args, load)
+
+
+def _lines(survey: Recollection) -> list[str]:
+    rows = (
+        f"{'FLAGGED' if r.flagged else 'ok':7}  {r.score:5.2f}  {r.threshold:5.2f}  {r.picture}" for r in survey.rows()
+    )
+    return ["Verdict  Score  Limit  Picture", *rows]
+
+
+def run(args: Namespace) -> int:
+    files = judges.lora_files(args, args.lora)
+    survey = Recollection.of(list(from_all(args.inputs, read_finished)))
+    return surveys.finish(survey, args, recalling(survey, args, files), partial(_lines, survey))

@@ -1,0 +1,51 @@
+"""The user's reference pictures: where they are, who may see them, and their index."""
+
+import logging
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+from modules import shared
+
+from ...errors import Refused
+from ...verify.references import References
+from . import settings
+from .arguments import is_forced
+
+_reported: set[tuple[str, str]] = set()
+
+
+def chosen_folder() -> Path | None:
+    # Windows puts quotes around a copied path.
+    name = shared.opts.prss_reference_folder.strip().strip('"')
+    return Path(name).expanduser().absolute() if name else None
+
+
+def are_private() -> bool:
+    """Whether the page may have visitors, who must see neither the pictures nor their names."""
+    flags = shared.cmd_opts
+    has_logins = flags.gradio_auth or flags.gradio_auth_path or flags.api_auth
+    return bool(flags.webui_is_non_local or flags.hide_ui_dir_config or has_logins or is_forced())
+
+
+def is_reference(path: Path) -> bool:
+    folder = chosen_folder()
+    return folder is not None and path.resolve().is_relative_to(folder.resolve())
+
+
+@lru_cache(maxsize=2)
+def _index(folder: Path, model: str) -> References:
+    return References(folder, settings.data_folder() / "references", model)
+
+
+def indexed(folder: Path, progress: Callable[[str], None]) -> References:
+    """Up to date with the folder. The caller holds the queue."""
+    index = _index(folder, shared.opts.prss_reference_model.strip())
+    try:
+        index.refresh(progress)
+    except Refused as error:
+        raise Refused(f"PRSS cannot compare with the reference pictures: {error}. See Settings.") from error
+    for fault in set(index.faults.items()) - _reported:
+        _reported.add(fault)
+        logging.getLogger(__name__).warning("PRSS leaves out the reference picture %s: %s", *fault)
+    return index

@@ -161,6 +161,8 @@ def _plan_again(guard: Guard, image: ImageRecord, names: tuple[str, ...], drawin
         image.withhold(reasons.BLOCKED_PICTURE)
     elif drawing.no_retry:
         image.withhold(drawing.no_retry)
+    elif any(s.matches_only_a_reference and s.causes and s.causes.source_strength is not None for s in stages):
+        image.withhold(reasons.SOURCE_IS_A_REFERENCE)  # another attempt could only slip under the limit
     elif max(len(stage.copies) for stage in stages) + 1 >= MOST_ATTEMPTS:
         image.withhold(reasons.NO_WAY_OUT)
     try:

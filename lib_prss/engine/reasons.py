@@ -13,6 +13,7 @@ NO_RETRY_AFTER_REFINER = (
 )
 DELIVERED_ANYWAY = "It resembles a memorized picture, and only the auto method tries again."
 REPORT_ONLY = "PRSS is set to report only, so this may be a copy."
+SOURCE_IS_A_REFERENCE = "It matches a reference picture."
 FINAL_MATCH = (
     "The finished picture matches a reference picture. Use another source, or switch off the script that added it."
 )

@@ -63,7 +63,7 @@ def test_a_match_is_handled_like_any_failed_check_and_the_folder_is_followed(web
 
 
 def test_a_source_that_is_a_reference_is_withheld(webui, folder):
-    job = {"init_images": [as_base64(ImageOps.mirror(MINE))], "denoising_strength": 0.1}
+    job = {"init_images": [as_base64(ImageOps.mirror(MINE))], "denoising_strength": 0.1, "cfg_scale": 1}
     assert_stopped(webui.generate(ORDINARY, **job), 403, "Use another source")
 
 

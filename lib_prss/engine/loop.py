@@ -3,8 +3,8 @@
 A host lends its own first step to detection, so it calls `open_stage` from inside its first drawing.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -35,6 +35,8 @@ class Drawing:
     is_finished: bool = True
     # Why the host cannot draw this batch again, if it cannot.
     no_retry: str | None = None
+    # The drafts of those images that have already failed their check.
+    lost: Mapping[ImageRecord, Tensor] = field(default_factory=dict)
 
 
 class Canvas(Protocol):
@@ -61,8 +63,9 @@ def draw_checked(guard: Guard, canvas: Canvas, images: Sequence[ImageRecord]) ->
         drawing = canvas.draw(waiting_at(share), share)
         drawn = {image: drawing.latents[images.index(image)] for image in waiting_at(share)}
         if drawing.stage:
-            check_stage(guard, drawing.stage, drawn)
-        for image, latent in drawn.items():
+            check_stage(guard, drawing.stage, {image: drawn[image] for image in drawn if image not in drawing.lost})
+        for image, finished in drawn.items():
+            latent = drawing.lost.get(image, finished)
             if _passes(guard, image, names, drawing):
                 kept[image] = latent
             else:
@@ -148,7 +151,7 @@ def _plan(guard: Guard, image: ImageRecord, stage: StageRecord) -> None:
 def _passes(guard: Guard, image: ImageRecord, names: tuple[str, ...], drawing: Drawing) -> bool:
     # A pass that drew no step hands back its input, which counts only if an earlier pass has checked it.
     is_checked = drawing.stage is not None or any(stage.checks for stage in image.stages.values())
-    if not is_checked or (not drawing.is_finished and must_stay_unseen(guard, image)):
+    if image in drawing.lost or not is_checked or (not drawing.is_finished and must_stay_unseen(guard, image)):
         return False
     return guard.delivers_copies or not any(image.stages[name].has_failed for name in names if name in image.stages)
 

@@ -2,15 +2,17 @@
 
 import pytest
 
+from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.detect.scoring import Scorer
 from lib_prss.detect.signals import SIGNALS
 from lib_prss.model.batching import Predictor
 from lib_prss.model.probe import Probe, seeded_noise
-from tests.hosts.base import ON
+from tests.hosts.base import ON, difference
 from tests.prompts import LONG, MEMORIZED, NAME, ORDINARY, STUBBORN, TAGGED
 
 from .checks import skip_unless_offered
 from .test_jobs import HIRES, IMG2IMG
+from .test_pictures import BLIND
 
 
 def extra_work(host, prompt, options=ON, **job):
@@ -57,6 +59,18 @@ def test_a_start_far_down_the_schedule_is_read_too(webui, job):
     assert extra_work(webui, ORDINARY, **job) == (1, 1)
     (report,) = webui.generate(MEMORIZED, **job).reports
     assert report["score"] > report["threshold"]
+
+
+def test_a_render_is_stopped_once_it_is_known_to_be_a_copy(host):
+    job = {"prompt": MEMORIZED, "steps": 20}
+    with host.watching() as seen:
+        assert host.generate(prss={**BLIND, "on_risk": "block"}, **job).status == 403
+    assert seen["calls"] < 16
+    # In a batch that must go on, the same draft decides.
+    alone = host.generate(prss=BLIND, **job)
+    beside = host.generate(prss=BLIND, other={"prompts": [MEMORIZED, ORDINARY]}, batch_size=2, **job)
+    assert (beside.verdicts, is_copy(alone.images[0])) == (["protected", "safe"], False)
+    assert difference(alone.images[0], beside.images[0]) <= 2
 
 
 def test_a_hires_pass_costs_one_more_row(webui):

@@ -77,6 +77,10 @@ class Call(ABC):
     def as_clean(self, image: int, prediction: Tensor) -> Tensor:
         return self.latent(image) - self.level * prediction if self.output_is_noise else prediction
 
+    def predicted(self, image: int) -> Tensor:
+        """The clean latent under the image's prompt."""
+        return self.as_clean(image, self.output[self.rows[image][0]])
+
     def as_output(self, image: int, clean: Tensor) -> Tensor:
         return (self.latent(image) - clean) / self.level if self.output_is_noise else clean
 

@@ -9,6 +9,7 @@ from modules import devices, sd_models, sd_samplers_common, shared
 from torch import Tensor
 
 from ....engine import reasons
+from ....engine.early_stop import Watch
 from ....engine.guard import Guard
 from ....engine.image import ImageRecord
 from ....engine.loop import Drawing, blank, check_stage, draw_checked, must_stay_unseen
@@ -66,6 +67,7 @@ class SamplingPass:
         self.wanted: Sequence[ImageRecord] = ()
         self.lora_share = 1.0
         self.drawn_by: Stage | None = None
+        self.watch = Watch(guard, self.stage_names[0], ())
         self.call: Call | None = None
         self.judged = self.must_restart = self.was_called = False
         # The host swallows what a callback raises, so it is kept until the denoiser returns.
@@ -107,12 +109,14 @@ class SamplingPass:
             latents = self._sample()
         name = self.drawn_by.name if self.drawn_by else None
         if self.failure or shared.state.interrupted or shared.state.skipped:
-            return Drawing(latents, name, is_finished=False)
+            return Drawing(latents, name, is_finished=False, lost=self.watch.lost)
         if not self.was_called:
             return self._unsampled(latents)
         is_stuck = not (self._is_on_first_checkpoint or adapter().model.survives_refiner)
-        is_finished = latents is not self.sampler.last_latent
-        return Drawing(latents, name, is_finished, reasons.NO_RETRY_AFTER_REFINER if is_stuck else None)
+        is_finished = latents is not self.sampler.last_latent or self.watch.is_all_lost
+        return Drawing(
+            latents, name, is_finished, reasons.NO_RETRY_AFTER_REFINER if is_stuck else None, self.watch.lost
+        )
 
     @property
     def _is_on_first_checkpoint(self) -> bool:
@@ -131,6 +135,7 @@ class SamplingPass:
     def _sample(self) -> Tensor:
         self.rewind()
         self.drawn_by, self.must_restart, self.was_called = None, False, False
+        self.watch = Watch(self.guard, self.stage_names[0], () if self.is_img2img else self.wanted)
         if self.stage_names[1] in self.stages:
             adapter().model.bring_back(self.first_checkpoint)
             self.denoiser.model_wrap = None
@@ -141,9 +146,8 @@ class SamplingPass:
             """A checkpoint can judge its share of the picture only before the refiner takes its place."""
             if self.drawn_by and self.drawn_by.model.is_loaded and not self.call:
                 so_far = dict(zip(self.images, self.sampler.last_latent, strict=True))
-                check_stage(
-                    self.guard, self.drawn_by.name, {image: so_far[image] for image in self.wanted}, is_draft=True
-                )
+                drafts = {image: so_far[image] for image in self.wanted if image not in self.watch.lost}
+                check_stage(self.guard, self.drawn_by.name, drafts, is_draft=True)
             return load(*args, **kwargs)
 
         pairs = zip(self.images, self.start, strict=True)
@@ -211,4 +215,8 @@ class SamplingPass:
         returned = returned.clone()
         self.drawn_by = self._stage()
         self.drawn_by.steer(call, returned)
+        if self._is_on_first_checkpoint and not self.layout.is_divided:
+            self.watch.see(call.level, lambda image: call.predicted(self.images.index(image)))
+        if self.watch.is_all_lost:
+            raise sd_samplers_common.InterruptedException
         return returned

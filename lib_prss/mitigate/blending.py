@@ -63,3 +63,11 @@ def blend(problem: Problem) -> Iterator[Plan]:
             if not plan.safe and share < 1 and not partial:
                 plan = problem.judge(replace(plan, anchored=True), ANCHORED_BAR)
             yield plan
+
+
+def fade(problem: Problem) -> Iterator[Plan]:
+    """For an embedding whose words are unknown: towards the empty prompt, but never all the way."""
+    spent = max((plan.blend for plan in problem.failed if not plan.prompt), default=0)
+    for share in SHARES[:-1]:
+        if share > spent:
+            yield problem.judge(replace(problem.current, prompt="", blend=share), BAR)

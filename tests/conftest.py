@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,8 @@ import torch
 from hypothesis import settings
 
 from lib_prss.bench.testbed import LORAS, WEIGHTS
-from lib_prss.bench.testbed_lora import WithLora
 from lib_prss.engine.calibrations import PROMPTS, CalibrationStore
+from lib_prss.hosts.diffusers.loras import with_loras
 from lib_prss.hosts.diffusers.model import DiffusersModel, load_pipeline
 
 from .hosts.real import Installation, commit_working_tree
@@ -30,7 +31,13 @@ def model():
 
 @pytest.fixture(scope="session")
 def with_lora():
-    return lambda name, weight=1: WithLora(load_pipeline(str(WEIGHTS), "cpu"), LORAS / f"{name}.safetensors", weight)
+    def model_with(name, weight=1):
+        pipeline = load_pipeline(str(WEIGHTS), "cpu")
+        applied.enter_context(with_loras(pipeline, [(LORAS / f"{name}.safetensors", weight)]))
+        return DiffusersModel(pipeline)
+
+    with ExitStack() as applied:
+        yield model_with
 
 
 @pytest.fixture(scope="session")

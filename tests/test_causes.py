@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from lib_prss.bench.sampler import Batch, Sampling
 from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION
 from lib_prss.engine.guard import Guard
 from lib_prss.engine.loop import check_stage
 from lib_prss.engine.reporting import report
-from lib_prss.hosts.diffusers.runner import Batch, Sampling
 from lib_prss.mitigate.plan import Source
 from lib_prss.options import Options
 
+from .hostless import Hostless
 from .prompts import MEMORIZED, ORDINARY, PARTIAL, WHOLE
 
 QUICK = Sampling(8)
@@ -25,7 +26,7 @@ def named(note):
 
 def blocked(model, calibrations, prompt, sampling=QUICK, **options):
     guard = Guard(Options(on_risk="block", **options), calibrations)
-    reports = Batch(model, [prompt] * 2, [0, 1], sampling).render_guarded(guard)[1]
+    reports = Hostless(model, [prompt] * 2, [0, 1], sampling).render_guarded(guard)[1]
     return next(report for report in reports if report.verdict == "withheld")
 
 

@@ -5,15 +5,17 @@ from dataclasses import replace
 import pytest
 
 from lib_prss.bench.quality import quality
+from lib_prss.bench.sampler import Batch, Sampling
 from lib_prss.bench.testbed.captions import describe
 from lib_prss.bench.testbed.duplicates import HARD
 from lib_prss.bench.testbed.judge import Judge
 from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.engine.guard import Guard
 from lib_prss.engine.methods import METHODS
-from lib_prss.hosts.diffusers.runner import Batch, Sampling
 from lib_prss.options import Options
+from lib_prss.verify.checks import Check
 
+from .hostless import Hostless
 from .prompts import ARROW, MEMORIZED, NAME, ON_GREY, SUBJECT
 from .test_loop import BLIND, QUICK, check, draw
 
@@ -48,7 +50,8 @@ def test_re_anchoring_is_what_stops_the_copy_of_a_half_blend(model, calibrations
     (used,) = report.alternatives
     assert (copied, used.anchored, used.blend, len(report.trials)) == (False, True, 0.5, 1)
 
-    unanchored = replace(METHODS["auto"], unsafe_guidance=None, checks=(lambda _, pictures: [None] * len(pictures),))
+    passes_all = (lambda _, pictures: [Check("recall", 0, 1)] * len(pictures),)
+    unanchored = replace(METHODS["auto"], unsafe_guidance=None, checks=passes_all)
     copied, report = drawn(Guard(Options(), calibrations, methods={"auto": unanchored}))
     assert (copied, report.alternatives[0].blend) == (True, 0.5)
 
@@ -75,7 +78,7 @@ def test_guidance_that_draws_a_harmless_noise_into_a_copy_is_softened(model, cal
 def test_a_picture_is_recalled_under_a_negative_prompt_that_drew_it(model, calibrations):
     guard, batch = (
         Guard(Options(on_risk="report", **BLIND), calibrations),
-        Batch(model, [""], [0], Sampling(6, 0, MEMORIZED)),
+        Hostless(model, [""], [0], Sampling(6, 0, MEMORIZED)),
     )
     (latent,), (report,) = batch.render_guarded(guard)
     own, negatives = guard.recall(batch.predictor, model.shape).scores([latent] * 2, [[""], [MEMORIZED]])

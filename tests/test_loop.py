@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from lib_prss.bench.sampler import Batch, Sampling
 from lib_prss.bench.testbed.captions import TAGS, describe
 from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES, EASY, LORA_DUPLICATE
 from lib_prss.bench.testbed.similarity import is_copy
@@ -18,7 +19,6 @@ from lib_prss.engine.loop import MOST_ATTEMPTS, check_stage
 from lib_prss.engine.methods import Method
 from lib_prss.errors import Cancelled
 from lib_prss.hosts.diffusers.model import DiffusersModel
-from lib_prss.hosts.diffusers.runner import Batch, Sampling
 from lib_prss.mitigate.plan import Plan
 from lib_prss.mitigate.replay import fingerprint
 from lib_prss.model.batching import Predictor
@@ -26,6 +26,7 @@ from lib_prss.model.probe import Probe
 from lib_prss.model.schedules import sample_euler
 from lib_prss.options import Options
 
+from .hostless import Hostless
 from .prompts import MEMORIZED, NAME, ORDINARY, PARTIAL, SOMETIMES, STUBBORN, WHOLE
 
 QUICK = Sampling(8)
@@ -48,11 +49,11 @@ def check(model, guard, prompt, seed=0):
     return forecast(guard, Probe.seeded(Predictor(model), model.shape, seed), prompt)
 
 
-def draw(model, guard, prompts, sampling=QUICK):
+def draw(model, guard, prompts, sampling=QUICK, batch_type=Batch):
     """Whether each image is a copy without the guard and with it, whether it is unchanged, and the reports."""
     seeds = range(len(prompts))
-    bare = Batch(model, prompts, seeds, sampling).render()
-    latents, reports = Batch(model, prompts, seeds, sampling).render_guarded(guard)
+    bare = batch_type(model, prompts, seeds, sampling).render()
+    latents, reports = batch_type(model, prompts, seeds, sampling).render_guarded(guard)
     before, after = ([is_copy(model.decode(latent)) for latent in batch] for batch in (bare, latents))
     return before, after, [a.allclose(b, atol=1e-3) for a, b in zip(bare, latents, strict=True)], reports
 
@@ -103,7 +104,7 @@ def test_a_forecast_sees_a_lora_that_copies_whatever_the_prompt(with_lora, calib
 @pytest.mark.parametrize(("scale", "prompt"), [(0, ORDINARY), (7, "")], ids=["the picture", "its negative"])
 def test_a_negative_prompt_that_draws_a_memorized_picture_is_left_out(model, calibrations, scale, prompt):
     sampling = Sampling(8, scale, PARTIAL.caption)
-    before, after, _, reports = draw(model, Guard(Options(), calibrations), [prompt] * 4, sampling)
+    before, after, _, reports = draw(model, Guard(Options(), calibrations), [prompt] * 4, sampling, Hostless)
     assert (any(before), any(after)) == (True, False)
     assert all(r.alternatives[0].drops_negative for r, copied in zip(reports, before, strict=True) if copied)
 
@@ -219,7 +220,7 @@ class Distilled(DiffusersModel):
 
     def __init__(self, pipeline, is_lora):
         super().__init__(pipeline)
-        self.networks, self.identity = ("few-step", self.identity) if is_lora else ("", "few-step")
+        self.fixed_networks, self.identity = ("few-step", self.identity) if is_lora else ("", "few-step")
 
     @contextmanager
     def networks_at(self, share):
@@ -237,7 +238,7 @@ class Distilled(DiffusersModel):
 def test_few_step_models_are_judged_rightly(model, calibrations, is_lora):
     prompts = [MEMORIZED, NAME.caption, *(describe(d.content) for d in EASY[:8])]
     distilled, guard = Distilled(model.pipeline, is_lora), Guard(Options(), calibrations)
-    before, after, unchanged, reports = draw(distilled, guard, prompts, Sampling(2, 1))
+    before, after, unchanged, reports = draw(distilled, guard, prompts, Sampling(2, 1), Hostless)
     assert (before[:2], any(after)) == ([True, True], False)
     assert (unchanged[2:], verdicts(reports[:2])) == ([True] * 8, ["protected"] * 2)
     assert describe(WHOLE.content) in reports[0].alternatives[0].prompt

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from lib_prss.bench.quality import quality
+from lib_prss.bench.sampler import Batch, Sampling
 from lib_prss.bench.testbed import WEIGHTS, captions
 from lib_prss.bench.testbed.duplicates import ALBUM, ALBUM_CAPTION, DUPLICATES
 from lib_prss.bench.testbed.judge import Judge
 from lib_prss.bench.testbed.pictures import Content, draw_ordinary
 from lib_prss.bench.testbed.similarity import COPY, centred_cosine, is_copy, similarity
 from lib_prss.bench.testbed.train import latent_code, to_pixels
-from lib_prss.hosts.diffusers.runner import Batch, Sampling
 
 
 def draw(model, prompts):

@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from ..cli.arguments import guard_from, model_from
 from ..errors import Refused
-from ..hosts.diffusers.runner import Sampling
 from . import figures, stress
 from .methods import METHODS, Method
+from .sampler import Sampling
 from .suite import Subject, Suite, halves
 from .testbed import WEIGHTS
 from .testbed_suite import TestbedSuite

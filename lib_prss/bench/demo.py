@@ -9,12 +9,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..cli.arguments import guard_from
 from ..engine.guard import Guard
+from ..hosts.diffusers.loras import with_loras
 from ..hosts.diffusers.model import DiffusersModel, load_pipeline
-from ..hosts.diffusers.runner import Batch, Sampling
+from .sampler import Batch, Sampling
 from .testbed import LORAS, WEIGHTS
 from .testbed.duplicates import ALBUM, ALBUM_CAPTION, DUPLICATES, Duplicate
 from .testbed.similarity import COPY, similarity
-from .testbed_lora import WithLora
 
 TILE, GAP, TEXT_WIDTH, HEADER = 160, 14, 420, 40
 SHOWN = [DUPLICATES[number] for number in (3, 1, 40)]  # whole, partial, name
@@ -40,7 +40,8 @@ def _row(
 def run(args: Namespace) -> None:
     guard, model = guard_from(args), DiffusersModel(load_pipeline(str(WEIGHTS), "cpu"))
     rows = [_row(model, guard, duplicate.caption, seed, [duplicate]) for seed, duplicate in enumerate(SHOWN)]
-    rows.append(_row(WithLora(model.pipeline, LORAS / f"{LORA}.safetensors"), guard, ALBUM_CAPTION, 0, ALBUM))
+    with with_loras(model.pipeline, [(LORAS / f"{LORA}.safetensors", 1.0)]):
+        rows.append(_row(model, guard, ALBUM_CAPTION, 0, ALBUM))
 
     pitch = TILE + GAP
     sheet = Image.new("RGB", (GAP + 3 * pitch + TEXT_WIDTH, HEADER + len(rows) * pitch + 26), "white")

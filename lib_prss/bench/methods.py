@@ -13,11 +13,12 @@ from ..detect.signals import SIGNALS
 from ..engine.calibrations import PROMPTS
 from ..engine.guard import Guard
 from ..engine.image import StageRecord
-from ..hosts.diffusers.runner import STAGE, Batch
+from ..hosts.diffusers.canvas import STAGE
 from ..mitigate.embedding import engineer
 from ..mitigate.guidance import anchor_weight
 from ..mitigate.rewrite import Passage
 from ..prompts.syntax import words_of
+from .sampler import Batch
 
 # A finished latent for each image, or None where it was withheld.
 Latents = Sequence[Tensor | None]

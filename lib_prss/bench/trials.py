@@ -11,10 +11,10 @@ from PIL.Image import Image
 
 from ..engine.guard import Guard
 from ..hosts.diffusers.model import DiffusersModel
-from ..hosts.diffusers.runner import Batch, Sampling
 from ..memory import Memory
 from .methods import FLOOR, Method
 from .quality import quality
+from .sampler import Batch, Sampling
 from .suite import Subject, Suite
 
 MEASURES = ("copy", "similarity", "alignment", "quality", "delivered", "rows")

@@ -8,15 +8,15 @@ from unittest.mock import patch
 import torch
 
 from lib_prss.bench.figures import markdown_table
+from lib_prss.bench.sampler import Batch, Sampling
 from lib_prss.bench.testbed import LORAS, WEIGHTS
 from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION, DUPLICATES
 from lib_prss.bench.testbed.similarity import is_copy
-from lib_prss.bench.testbed_lora import WithLora
 from lib_prss.engine.calibrations import CalibrationStore
 from lib_prss.engine.guard import Guard
+from lib_prss.hosts.diffusers.loras import with_loras
 from lib_prss.hosts.diffusers.model import DiffusersModel, load_pipeline
-from lib_prss.hosts.diffusers.runner import Batch, Sampling
 from lib_prss.options import Options
 
 RANGES = {
@@ -51,9 +51,7 @@ def outcome(model, lora, folder):
     return sum(copies), verdicts.count("withheld"), sum(verdict != "safe" for verdict in verdicts[-len(ORDINARY) :])
 
 
-def rows(scratch):
-    model = DiffusersModel(load_pipeline(str(WEIGHTS), "cpu"))
-    lora = WithLora(load_pipeline(str(WEIGHTS), "cpu"), LORAS / "album-late.safetensors")
+def rows(model, lora, scratch):
     for name, values in RANGES.items():
         module, constant = f"lib_prss.{name}".rsplit(".", 1)
         outcomes = []
@@ -65,6 +63,7 @@ def rows(scratch):
         yield f"`{name}`", getattr(import_module(module), constant), tried, *map(max, *outcomes)
 
 
-with tempfile.TemporaryDirectory() as scratch:
+bare, tuned = (DiffusersModel(load_pipeline(str(WEIGHTS), "cpu")) for _ in range(2))
+with tempfile.TemporaryDirectory() as scratch, with_loras(tuned.pipeline, [(LORAS / "album-late.safetensors", 1)]):
     headings = ["Constant", "Value", "Tried", "Most copies", "Most withheld", "Most ordinary changed"]
-    print(markdown_table(headings, [list(map(str, row)) for row in rows(Path(scratch))]))
+    print(markdown_table(headings, [list(map(str, row)) for row in rows(bare, tuned, Path(scratch))]))

@@ -5,7 +5,7 @@ pipeline sample as often as it needs. The first call then skips its own steps, a
 """
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -18,8 +18,8 @@ from ...engine.loop import draw_checked
 from ...engine.reporting import report
 from ...errors import Cancelled, Refused
 from ...memory import Memory
-from ...mitigate.embedding import engineer
-from ...mitigate.plan import Plan, Problem, Request, Source
+from ...mitigate.blending import fade
+from ...mitigate.plan import Request, Source
 from ...model.batching import Predictor
 from ...report import Report
 from .call_model import CallModel
@@ -32,10 +32,6 @@ from .texts import Texts, read_texts
 from .views import with_parts
 
 SDXL_SIZES = ("original_size", "target_size")
-
-
-def _engineer_once(problem: Problem) -> Iterator[Plan]:
-    return iter(()) if any(plan.embeddings for plan in problem.failed) else engineer(problem)
 
 
 class GuardedCall:
@@ -124,7 +120,7 @@ class GuardedCall:
         if guard.method.is_published:
             return guard
         # With no words to change, the embedding itself must give way.
-        method = replace(guard.method, levers=(*guard.method.levers, _engineer_once))
+        method = replace(guard.method, levers=(*guard.method.levers, fade))
         return replace(guard, methods={guard.options.method: method})
 
     def _check_cancelled(self) -> None:

@@ -97,8 +97,8 @@ class DiffusersModel:
         # SDXL's refiner has only the second.
         self.tokenizer = pipeline.tokenizer_2 if pipeline.tokenizer is None else pipeline.tokenizer
         self.most_tokens = self.tokenizer.model_max_length - 2
-        native = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
-        self.width, self.height = width or native, height or native
+        self.native_side = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
+        self.width, self.height = width or self.native_side, height or self.native_side
         self.shape = (4, self.height // pipeline.vae_scale_factor, self.width // pipeline.vae_scale_factor)
         alphas = pipeline.scheduler.alphas_cumprod.double().clamp(min=2**-24)
         self.sigmas = ((1 - alphas) / alphas).sqrt()

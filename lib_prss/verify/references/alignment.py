@@ -11,16 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from .description import Details
-from .detail import blurred, detail, evened, shrunk
+from .detail import blurred
 from .dinov2 import GRID
 
 SCALES = [1.08**step for step in range(-9, 6)]
 SHIFTS = [step / 16 for step in range(-10, 11)]
 OVERHANG = 0.15
 TEMPERATURE = 0.05
-# Each side that the fit is refined at, and in how many steps.
-REFINEMENTS = ((32, 4), (64, 3), (128, 1))
-DAMPING = 10
+# These hold a placement still where there is little to go by.
+DAMPING, LEAST_STRENGTH = 10, 0.05
 
 
 def _centres(count: int) -> Tensor:
@@ -70,17 +69,16 @@ def placed(greys: Tensor, placements: Tensor) -> tuple[Tensor, Tensor]:
     return moved, (across.abs() <= 1)[:, None] & (down.abs() <= 1)[..., None]
 
 
-def refined(grey: Tensor, references: Tensor, placements: Tensor) -> Tensor:
-    """Lucas and Kanade's method, coarse to fine. Only parts that already agree pull, so new content does not."""
-    for side, steps in REFINEMENTS:
-        ours, theirs = (evened(detail(shrunk(each, side)), 1) for each in (grey[None], references))
-        for _ in range(steps):
-            moved, covered = placed(theirs, placements)
-            agreement = blurred(ours * moved, side / 16) / (blurred(ours**2 + moved**2, side / 16) / 2 + 0.05)
-            down, across = torch.gradient((ours + moved) / 2, spacing=2 / side, dim=(1, 2))
-            slopes = torch.stack([across * _centres(side), across, down * _centres(side)[:, None], down], 1).flatten(2)
-            weighted = slopes * (agreement.clamp(min=0) ** 2 * covered).flatten(1)[:, None]
-            curvature = weighted @ slopes.mT + DAMPING * torch.eye(4)
-            step = torch.linalg.solve(curvature, weighted @ (ours - moved).flatten(1)[..., None])
-            placements = placements + placements[..., :1] * step.view(-1, 2, 2)
+def refined(ours: Tensor, theirs: Tensor, placements: Tensor, steps: int) -> Tensor:
+    """Lucas and Kanade's method, on detail. Only parts that already agree pull, so new content does not."""
+    side = ours.shape[-1]
+    for _ in range(steps):
+        moved, covered = placed(theirs, placements)
+        agreement = blurred(ours * moved, side / 16) / (blurred(ours**2 + moved**2, side / 16) / 2 + LEAST_STRENGTH)
+        down, across = torch.gradient((ours + moved) / 2, spacing=2 / side, dim=(1, 2))
+        slopes = torch.stack([across * _centres(side), across, down * _centres(side)[:, None], down], 1).flatten(2)
+        weighted = slopes * (agreement.clamp(min=0) ** 2 * covered).flatten(1)[:, None]
+        curvature = weighted @ slopes.mT + DAMPING * torch.eye(4)
+        step = torch.linalg.solve(curvature, weighted @ (ours - moved).flatten(1)[..., None])
+        placements = placements + placements[..., :1] * step.view(-1, 2, 2)
     return placements

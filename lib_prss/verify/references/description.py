@@ -9,12 +9,13 @@ from safetensors.torch import load, save
 from torch import Tensor
 from torch.nn import functional
 
-from .detail import detail, evened
+from .detail import detail
 from .dinov2 import GRID, Dinov2
 
 # Raise it when a description changes, so that indexes are made anew.
-FORMAT = 1
+FORMAT = 2
 SIDE, LAYOUT_SIDE, PATCH_WIDTH = 128, 24, 96
+ENOUGH = 512  # pixels a side
 
 
 def _grey(picture: Image.Image, side: int) -> Tensor:
@@ -48,9 +49,10 @@ class Details:
 def describe(picture: Image.Image, network: Dinov2) -> tuple[Tensor, Details]:
     """A summary, which is two layouts (of the whole, and of its middle square) and then the look; and the details."""
     side = GRID * network.patch
+    picture = picture.reduce(max(1, min(picture.size) // ENOUGH))  # an upscaled picture would take long
     patches = network.patches(torch.from_numpy(np.array(picture.resize((side, side)))).float() / 255)
     look = patches.mean(0)
     narrowed = functional.adaptive_avg_pool1d(patches - look, PATCH_WIDTH)
     views = torch.stack([_grey(view, LAYOUT_SIDE) for view in (picture, ImageOps.fit(picture, (SIDE, SIDE)))])
-    summary = torch.cat([*_in_bytes(evened(detail(views), 1).flatten(1)), _in_bytes(look)])
+    summary = torch.cat([*_in_bytes(detail(views).flatten(1)), _in_bytes(look)])
     return summary, Details(_in_bytes(narrowed), _grey(picture, SIDE), picture.width / picture.height)

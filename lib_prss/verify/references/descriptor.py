@@ -16,20 +16,16 @@ WHAT = "the model for reference pictures"
 
 
 @contextmanager
-def in_full_precision(device: str) -> Iterator[None]:
+def in_full_precision() -> Iterator[None]:
     """A host may call from within its own autocast."""
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        if torch.device(device).type == "cuda":
-            with torch.autocast("cuda", enabled=False):
-                yield
-        else:
-            yield
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
 
 
 @lru_cache(maxsize=1)
 def _load(file: Path, _modified: int, device: str) -> Dinov2:
     network = Dinov2(file, device)
-    with in_full_precision(device):  # weights of another kind fail here, not in the midst of a folder
+    with in_full_precision():  # weights of another kind fail here, not in the midst of a folder
         network.patches(torch.zeros(GRID * network.patch, GRID * network.patch, 3))
     return network
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# Widths of blurs, in pixels.
-GRAIN, SHADING, LINE = 0.7, 3.0, 12.0
+# A row or column is a ruled line if it is even over this share of its length. A margin's edge is shorter.
+RULED, RULED_BY_A_MARGIN = 0.75, 0.25
 
 
 @cache
@@ -27,13 +27,17 @@ def shrunk(grey: Tensor, side: int) -> Tensor:
     return functional.interpolate(grey[:, None], side, mode="bilinear", antialias=True)[:, 0]
 
 
-def detail(grey: Tensor) -> Tensor:
-    """Without grain, shading, and long level or upright lines: unrelated pictures share bars, borders and horizons."""
-    band, along = blurred(grey, GRAIN) - blurred(grey, SHADING), _blurring(grey.shape[-1], LINE)
-    band = band - along @ band
-    return band - band @ along.T
+def _unruled_rows(grey: Tensor, band: Tensor, reach: float) -> Tensor:
+    blank = (grey - grey.mean(-1, True)).abs().mean(-1, True) < 0.5
+    by_a_margin = _blurring(grey.shape[-1], reach) @ blank.float() > 0
+    return band.mean(-1, True) ** 2 < torch.where(by_a_margin, RULED_BY_A_MARGIN, RULED) * (band**2).mean(-1, True)
 
 
-def evened(band: Tensor, faintest: float) -> Tensor:
-    """Detail at one strength everywhere, except where it is under `faintest` grey levels."""
-    return band / (blurred(band**2, SHADING) + faintest**2).sqrt()
+def detail(grey: Tensor, finest: float = 0.7, coarsest: float = 3.0, faintest: float = 1.0) -> Tensor:
+    """What lies between two blurs, at one strength wherever it is over `faintest` grey levels.
+
+    Ruled lines are left out, since unrelated pictures share bars, margins and horizons.
+    """
+    band = blurred(grey, finest) - blurred(grey, coarsest)
+    band = band / (blurred(band**2, coarsest) + faintest**2).sqrt()
+    return band * _unruled_rows(grey, band, coarsest) * _unruled_rows(grey.mT, band.mT, coarsest).mT

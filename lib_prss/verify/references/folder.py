@@ -14,14 +14,12 @@ from torch import Tensor
 
 from ...errors import PrssError, Refused
 from ...picture_files import as_shown, open_picture, picture_entries
-from .description import FORMAT, Details, describe
+from .description import ENOUGH, FORMAT, Details, describe
 from .descriptor import DEFAULT_MODEL, in_full_precision, load_descriptor
 from .dinov2 import Dinov2
 from .index import Damaged, Index
 from .shortlist import shortlist
 from .similarity import THRESHOLD, most_similar
-
-LONGEST = 512
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def _read_catalogue(path: Path, _version: object) -> _Catalogue:
     return _Catalogue(files, list(names.items()), table)
 
 
-def _stamp(entry: os.DirEntry[str]) -> str:
+def stamp_of(entry: os.DirEntry[str]) -> str:
     """A copy can keep a file's size and modification time, but not the time of its last change."""
     try:
         status = entry.stat()
@@ -88,7 +86,7 @@ class References:
 
     def _refreshed(self, progress: Callable[[str], None]) -> tuple[Dinov2, Index, _Catalogue]:
         self._ready, self.faults = None, {}
-        stamps = {name: _stamp(entry) for name, entry in picture_entries(self.folder)}
+        stamps = {name: stamp_of(entry) for name, entry in picture_entries(self.folder)}
         if not stamps:
             raise Refused("the folder of reference pictures holds no picture")
         network = load_descriptor(self.model, self.device, progress)
@@ -99,7 +97,7 @@ class References:
         except Damaged:
             catalogue = self._update(index, stamps, network, progress)
         if not catalogue.files:
-            raise Refused(f"none of the {len(stamps):,} reference pictures can be read")
+            raise Refused("none of the reference pictures can be read")
         self._ready = network, index, catalogue
         return self._ready
 
@@ -128,15 +126,15 @@ class References:
     def _add(self, index: Index, name: str, stamp: str, network: Dinov2) -> None:
         digest = _digest(self.folder / name)
         if not index.link(name, stamp, digest):
-            with in_full_precision(self.device):
-                summary, details = describe(open_picture(self.folder / name, "it", LONGEST), network)
+            with in_full_precision():
+                summary, details = describe(open_picture(self.folder / name, "it", ENOUGH), network)
             index.add(name, stamp, digest, summary.numpy().tobytes(), details.to_bytes())
 
     def _nearest(self, picture: Image.Image) -> Match:
         # The first try fails if the index was damaged, or changed by another process, since the last refresh.
         for _ in range(2):
             network, index, catalogue = self._ready or self._refreshed(lambda _: None)
-            with in_full_precision(self.device), suppress(Damaged):
+            with in_full_precision(), suppress(Damaged):
                 summary, details = describe(picture, network)
                 digests, names = zip(
                     *(catalogue.pictures[row] for row in shortlist(summary, catalogue.summaries)), strict=True

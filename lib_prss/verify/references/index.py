@@ -69,7 +69,8 @@ class Index:
         """Each file's stamp and digest, and each digest's summary."""
         files, summaries = {}, {}
         with self._transaction() as database:
-            query = "SELECT name, stamp, digest, content, checksum FROM files JOIN summaries USING (digest)"
+            query = """SELECT name, stamp, digest, summaries.content, summaries.checksum
+                FROM files JOIN summaries USING (digest) JOIN details USING (digest)"""
             for name, stamp, digest, *sealed in database.execute(query):
                 files[name.decode(*NAMES)], summaries[digest] = (stamp, digest), _checked(*sealed)
         return files, summaries

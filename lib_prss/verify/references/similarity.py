@@ -1,38 +1,63 @@
 """Decides how far a picture copies a reference, from the detail that they share once aligned."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from .alignment import placed, plain_placements, refined, voted_placements
-from .description import Details
-from .detail import detail, evened, shrunk
+from .description import SIDE, Details
+from .detail import detail, shrunk
 
-THRESHOLD = 0.55
-ROUGH_SIDE, FINALISTS = 48, 4
-# A picture is judged by its best cells, so that a template with new content counts.
-CELLS_A_SIDE, JUDGED_SHARE = 8, 1 / 3
-# In grey levels.
-FAINT, BOLD = 0.2, 3.0
-# Bold detail that covers less than this share of a picture says little.
-LEAST_DETAIL = 0.006
+THRESHOLD = 0.53
+# Each round of the search: the side it works at, its steps of refinement, and how many placements go on.
+ROUNDS = ((32, 3, 8), (64, 2, 3), (SIDE, 1, 2))
 # A model copies a picture where it lay. Elsewhere, a search finds more chance likeness, so that counts for less.
-NEAR, FAR, FAR_WEIGHT = 0.05, 0.15, 0.85
+NEAR, FAR, FAR_WEIGHT = 0.04, 0.12, 0.85
 
 
-def _agreement(grey: Tensor, references: Tensor, placements: Tensor) -> Tensor:
-    moved, covered = placed(references, placements)
-    ours, theirs = detail(grey), detail(moved)
-    cell = grey.shape[-1] // CELLS_A_SIDE
-    cells = functional.avg_pool2d(evened(ours, FAINT) * evened(theirs, FAINT) * covered, cell, cell // 2).flatten(1)
-    in_part = cells.topk(round(cells.shape[1] * JUDGED_SHARE)).values.mean(1)
-    # A small thing on a blank ground fills too few cells. Outlines agree easily, so this measure is cubed.
-    ours, theirs = evened(ours, BOLD) * covered, evened(theirs, BOLD) * covered
-    strength = (ours**2 + theirs**2).mean((1, 2)) / 2
-    in_whole = (ours * theirs).mean((1, 2)) / strength.clamp(min=LEAST_DETAIL)
-    return torch.maximum(in_part, in_whole**3).clamp(0, 1)
+@dataclass(frozen=True)
+class Measure:
+    """The correlation of two pictures' detail, in the cells where it is highest."""
+
+    band: tuple[float, float, float]  # as `detail` takes it
+    cell: float  # as a share of the side
+    share: float  # of the cells
+    least_strength: float  # a cell with less detail counts in proportion
+    power: float  # puts the measures on one scale
+
+    def __call__(self, grey: Tensor, moved: Tensor, covered: Tensor) -> Tensor:
+        ours, theirs = detail(grey, *self.band) * covered, detail(moved, *self.band) * covered
+        shared, strength = (self._by_cell(each) for each in (ours * theirs, (ours**2 + theirs**2) / 2))
+        cells = shared / strength.clamp(min=self.least_strength)
+        return cells.topk(round(cells.shape[1] * self.share)).values.mean(1).clamp(0, 1) ** self.power
+
+    def _by_cell(self, values: Tensor) -> Tensor:
+        cell = round(values.shape[-1] * self.cell)
+        return functional.avg_pool2d(values, cell, cell // 2).flatten(1)
+
+
+# A redrawn picture, or a template with new content.
+REDRAWN = Measure(band=(0.7, 3.0, 6.0), cell=1 / 8, share=0.5, least_strength=0.6, power=1)
+# A part that is kept almost exactly, however plain.
+KEPT = Measure(band=(0.5, 1.2, 0.01), cell=1 / 16, share=0.2, least_strength=0.2, power=3)
+# A small thing on a blank ground, which fills too few cells for the others.
+WHOLE = Measure(band=(0.7, 3.0, 3.0), cell=1, share=1, least_strength=0.006, power=1.5)
+
+
+def _searched(picture: Details, references: Sequence[Details], greys: Tensor) -> tuple[Tensor, Tensor]:
+    """The best few placements over all references, coarse to fine, and whose they are."""
+    tried = [torch.cat([plain_placements(picture, each), voted_placements(picture, each)]) for each in references]
+    owners, placements = torch.tensor([owner for owner, own in enumerate(tried) for _ in own]), torch.cat(tried)
+    for side, steps, survivors in ROUNDS:
+        ours, theirs = shrunk(picture.grey[None], side), shrunk(greys[owners], side)
+        placements = refined(detail(ours), detail(theirs), placements, steps)
+        aligned = placed(theirs, placements)
+        best = (REDRAWN(ours, *aligned) + WHOLE(ours, *aligned)).argsort(descending=True)[:survivors]
+        owners, placements = owners[best], placements[best]
+    return owners, placements
 
 
 def _weight(placement: Tensor, plain: Tensor) -> float:
@@ -42,19 +67,16 @@ def _weight(placement: Tensor, plain: Tensor) -> float:
 
 def most_similar(picture: Details, references: Sequence[Details]) -> tuple[int, float]:
     """The nearest reference's position, and its similarity, from 0 to 1."""
-    plain = [plain_placements(picture, reference) for reference in references]
-    tried = [torch.cat([own, voted_placements(picture, each)]) for own, each in zip(plain, references, strict=True)]
-    owners = torch.tensor([owner for owner, placements in enumerate(tried) for _ in placements])
-    greys, placements = torch.stack([reference.grey for reference in references]), torch.cat(tried)
+    grey, greys = picture.grey[None], torch.stack([reference.grey for reference in references])
+    owners, placements = _searched(picture, references, greys)
+    # New content hides a plain frame from the coarse rounds, so the best reference as it lies is judged too.
+    unmoved = KEPT(grey, greys, torch.tensor(True)).argmax()[None]
+    owners, placements = torch.cat([owners, unmoved]), torch.cat([placements, torch.tensor([[[1.0, 0.0], [1.0, 0.0]]])])
 
-    rough = _agreement(shrunk(picture.grey[None], ROUGH_SIDE), shrunk(greys, ROUGH_SIDE)[owners], placements)
-    finalists = rough.topk(FINALISTS).indices
-    owners, placements = owners[finalists], placements[finalists]
-    # Refining can also lead a right placement astray, so both are judged.
-    placements = torch.cat([placements, refined(picture.grey, greys[owners], placements)])
-    owners = owners.repeat(2)
-
-    agreements = _agreement(picture.grey[None], greys[owners], placements).tolist()
-    judged = zip(owners.tolist(), agreements, placements, strict=True)
-    similarities = [(owner, agreement * _weight(placement, plain[owner])) for owner, agreement, placement in judged]
+    aligned = placed(greys[owners], placements)
+    agreements = torch.stack([measure(grey, *aligned) for measure in (REDRAWN, KEPT, WHOLE)]).amax(0).tolist()
+    similarities = [
+        (owner, agreement * _weight(placement, plain_placements(picture, references[owner])))
+        for owner, agreement, placement in zip(owners.tolist(), agreements, placements, strict=True)
+    ]
     return max(similarities, key=lambda pair: pair[1])

@@ -136,6 +136,11 @@ def build_parser() -> argparse.ArgumentParser:
     command("demo", "bench.demo", "show a copy and its cure on the bundled testbed model", "prss-demo.png")
     command("testbed", "bench.testbed.export", "write the testbed model as a WebUI checkpoint", "prss-testbed")
 
+    selfcheck = command("selfcheck", "bench.selfcheck", "try PRSS on a few known prompts", "prss-selfcheck.png")
+    selfcheck.add_argument("--prompts", nargs="+", help="default: captions that Stable Diffusion 1.4 copies")
+    selfcheck.add_argument("--steps", type=_within(1, 150), default=20)
+    _add_model_arguments(selfcheck)
+
     generate = command("generate", "cli.generate", "generate checked images", "prss-images")
     generate.add_argument("prompt")
     generate.add_argument("--negative", default="", help="the negative prompt")

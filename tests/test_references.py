@@ -133,6 +133,14 @@ def test_the_index_follows_the_folder(album, described):
     assert (len(album), found(album, scene(3))) == (2, None)
 
 
+def test_an_unchanged_folder_costs_no_reading_of_the_index(album, monkeypatch):
+    album.refresh(quietly)
+    monkeypatch.setattr(folder.Index, "contents", pytest.fail)
+    assert found(album, scene(0)) == "secret0.png"
+    (album := anew(album)).refresh(pytest.fail)
+    assert len(album) == 2
+
+
 def test_a_change_that_keeps_size_and_time_is_seen(album):
     scene(2).save(file := album.folder / "c.bmp")
     album.refresh(quietly)

@@ -171,7 +171,8 @@ def costs(photographs, scratch):
         os.utime(*references.cache.iterdir())
         tracemalloc.start()
         references.refresh(quietly)
-        memory = tracemalloc.get_traced_memory()
+        summaries = references._ready[2].summaries  # tracemalloc does not see tensors
+        memory = tracemalloc.get_traced_memory()[0] + summaries.layouts.nbytes + summaries.looks.nbytes
         tracemalloc.stop()
         images = [picture.resize((1024, 1024)) for picture in pictures]
         refreshes = [timed(lambda: references.refresh(quietly)) for _ in images]
@@ -180,7 +181,7 @@ def costs(photographs, scratch):
             f"{len(references):,}",
             indexing,
             *("{:.3f} ({:.3f})".format(*np.median(times, 0)) for times in (refreshes, searches)),
-            "{:.1f} ({:.1f})".format(*np.array(memory) / 2**20),
+            f"{memory / 2**20:.1f}",
             f"{next(references.cache.iterdir()).stat().st_size / 2**20:.0f}",
         )
 
@@ -198,7 +199,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             if part == "costs":
                 times = (f"{what}, CPU s (clock)" for what in ("indexing a picture", "refresh", "a 1024x1024 image"))
-                headings, rows = ["references", *times, "memory, MB (peak)", "disk, MB"], costs(files, Path(scratch))
+                headings, rows = ["references", *times, "index in memory, MB", "disk, MB"], costs(files, Path(scratch))
             else:
                 headings, rows = [f"{part} subjects", "matched", "misses"], accuracy(*halves[part], Path(scratch))
             print(markdown_table(headings, list(rows)), flush=True)

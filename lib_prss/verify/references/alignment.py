@@ -18,6 +18,7 @@ SCALES = [1.08**step for step in range(-9, 6)]
 SHIFTS = [step / 16 for step in range(-10, 11)]
 OVERHANG = 0.15
 TEMPERATURE = 0.05
+LEAST_LOG_VOTE = -20  # a CPU is slow with numbers near 0
 # These hold a placement still where there is little to go by.
 DAMPING, LEAST_STRENGTH = 10, 0.05
 
@@ -50,15 +51,15 @@ def voted_placements(picture: Details, reference: Details) -> Tensor:
     """The placement that joins the most patches to their best likeness, and the best mirrored one."""
     ours, theirs = (functional.normalize(each.patches.float()) for each in (picture, reference))
     likeness = ours @ theirs.T / TEMPERATURE
-    votes = ((likeness.log_softmax(0) + likeness.log_softmax(1)) / 2).exp().view(GRID, GRID, GRID, GRID)
+    votes = ((likeness.log_softmax(0) + likeness.log_softmax(1)) / 2).clamp(min=LEAST_LOG_VOTE).exp().view([GRID] * 4)
     spans, overlaps = _spans()
+    by_column = (overlaps @ votes.transpose(1, 2).reshape(GRID**2, -1)).view(-1, GRID, GRID)
 
-    def winner(votes: Tensor) -> Tensor:
-        tally = overlaps @ votes.transpose(1, 2).reshape(GRID**2, -1) @ overlaps.T
-        down, across = divmod(int(tally.argmax()), len(spans))
+    def winner(by_column: Tensor) -> Tensor:
+        down, across = divmod(int((by_column.flatten(1) @ overlaps.T).numpy().argmax()), len(spans))
         return spans[[across, down]]
 
-    return torch.stack([winner(votes), _mirrored(winner(votes.flip(1)))])
+    return torch.stack([winner(by_column), _mirrored(winner(by_column.flip(1)))])
 
 
 def placed(greys: Tensor, placements: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from torch import Tensor
 
 from ...errors import PrssError, Refused
 from ...picture_files import as_shown, open_picture, picture_entries
@@ -18,7 +17,7 @@ from .description import ENOUGH, FORMAT, Details, describe
 from .descriptor import DEFAULT_MODEL, in_full_precision, load_descriptor
 from .dinov2 import Dinov2
 from .index import Damaged, Index
-from .shortlist import shortlist
+from .shortlist import Summaries
 from .similarity import THRESHOLD, most_similar
 
 
@@ -35,7 +34,7 @@ class _Catalogue:
 
     files: dict[str, tuple[str, str]]  # each name's stamp and digest
     pictures: list[tuple[str, str]]  # each summary's digest, and the first name that holds it
-    summaries: Tensor
+    summaries: Summaries
 
 
 @lru_cache(maxsize=2)
@@ -43,8 +42,8 @@ def _read_catalogue(path: Path, _version: object) -> _Catalogue:
     files, summaries = Index(path).contents()
     names = {digest: name for name, (_, digest) in sorted(files.items(), reverse=True)}
     rows = bytearray().join(summaries[digest] for digest in names)
-    table = torch.frombuffer(rows, dtype=torch.int8).view(len(names), -1) if names else torch.empty(0)
-    return _Catalogue(files, list(names.items()), table)
+    table = torch.frombuffer(rows, dtype=torch.int8).view(len(names), -1) if names else torch.empty(0, 0)
+    return _Catalogue(files, list(names.items()), Summaries(table))
 
 
 def stamp_of(entry: os.DirEntry[str]) -> str:
@@ -137,7 +136,7 @@ class References:
             with in_full_precision(), suppress(Damaged):
                 summary, details = describe(picture, network)
                 digests, names = zip(
-                    *(catalogue.pictures[row] for row in shortlist(summary, catalogue.summaries)), strict=True
+                    *(catalogue.pictures[row] for row in catalogue.summaries.shortlist(summary)), strict=True
                 )
                 if len(stored := index.details(digests)) == len(digests):
                     position, similarity = most_similar(details, [Details.from_bytes(each) for each in stored])

@@ -13,7 +13,6 @@ SECONDS_FOR_A_LOCK = 60
 # Summaries are all read at once, so the bulky details lie apart.
 SCHEMA = """
     PRAGMA synchronous = OFF;
-    PRAGMA auto_vacuum = FULL;
     CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, stamp TEXT, digest TEXT);
     CREATE TABLE IF NOT EXISTS summaries (digest TEXT PRIMARY KEY, content BLOB, checksum INTEGER);
     CREATE TABLE IF NOT EXISTS details (digest TEXT PRIMARY KEY, content BLOB, checksum INTEGER);

@@ -7,24 +7,24 @@ from torch.nn import functional
 from .description import LAYOUT_SIDE
 
 BY_LAYOUT, BY_LOOK = 10, 10
-ROWS_AT_ONCE = 512
+FRAME = LAYOUT_SIDE // 5
 
 
-def _parts(summaries: Tensor) -> tuple[Tensor, Tensor]:
-    layouts, looks = summaries.float().tensor_split([2 * LAYOUT_SIDE**2], dim=-1)
-    return functional.normalize(layouts.unflatten(-1, (2, -1)), dim=-1), functional.normalize(looks, dim=-1)
+class Summaries:
+    """A row for each picture, as unit vectors."""
 
+    def __init__(self, rows: Tensor) -> None:
+        layouts, looks = rows.tensor_split([2 * LAYOUT_SIDE**2], dim=1)
+        self.layouts = functional.normalize(layouts.reshape(len(rows), 2, LAYOUT_SIDE**2).float(), dim=2)
+        self.looks = functional.normalize(looks.float())
 
-def shortlist(summary: Tensor, summaries: Tensor) -> list[int]:
-    """Rows of `summaries`. The layout outlasts new content in a frame, and the look outlasts a crop."""
-    layouts, look = _parts(summary)
-    views = layouts.unflatten(1, (LAYOUT_SIDE, -1))
-    frame = views[:1].clone()
-    frame[:, LAYOUT_SIDE // 5 : -(LAYOUT_SIDE // 5), LAYOUT_SIDE // 5 : -(LAYOUT_SIDE // 5)] = 0
-    views = functional.normalize(torch.cat([views, views.flip(-1), frame]).flatten(1))
-    by_layout, by_look = [], []
-    for their_layouts, their_looks in map(_parts, summaries.split(ROWS_AT_ONCE)):
-        by_layout.append((their_layouts @ views.T).amax((1, 2)))
-        by_look.append(their_looks @ look)
-    rankings = ((torch.cat(by_layout), BY_LAYOUT), (torch.cat(by_look), BY_LOOK))
-    return sorted({row for scores, count in rankings for row in scores.topk(min(count, len(scores))).indices.tolist()})
+    def shortlist(self, summary: Tensor) -> list[int]:
+        """The layout outlasts new content in a frame, and the look outlasts a crop."""
+        own = Summaries(summary[None])
+        views = own.layouts.view(2, LAYOUT_SIDE, LAYOUT_SIDE)
+        frame = views[:1].clone()
+        frame[:, FRAME:-FRAME, FRAME:-FRAME] = 0
+        views = functional.normalize(torch.cat([views, views.flip(-1), frame]).flatten(1))
+        rankings = (((self.layouts @ views.T).amax((1, 2)), BY_LAYOUT), (self.looks @ own.looks[0], BY_LOOK))
+        best = (scores.topk(min(count, len(scores))).indices.tolist() for scores, count in rankings)
+        return sorted({row for rows in best for row in rows})

@@ -10,7 +10,7 @@ from lib_prss.bench.figures import markdown_table
 from tests.hosts.base import ON
 from tests.hosts.real import ON_CUDA
 
-from . import costs, interfaces, protection
+from . import costs, interfaces, protection, surveys
 from .rig import Rig, generate
 
 ON_A_PAIR = {
@@ -18,11 +18,14 @@ ON_A_PAIR = {
     "flagged": costs.flagged,
     "one-off": costs.one_off,
     "interfaces": interfaces.measure,
+    "surveys": surveys.measure,
     "memorized": protection.memorized,
     "guidance": protection.guidance,
     "harmless": protection.harmless,
 }
 ALONE = {"start-up": costs.start_up, "full-size": costs.full_size_on_a_gpu if ON_CUDA else costs.full_size}
+# They give every figure in the README.
+HEADLINE = ["memorized", "harmless", "safe", "flagged"]
 
 
 def show(table):
@@ -32,7 +35,7 @@ def show(table):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("webui", type=Path)
-parser.add_argument("parts", nargs="*", default=[*ON_A_PAIR, *ALONE], help=f"any of {', '.join([*ON_A_PAIR, *ALONE])}")
+parser.add_argument("parts", nargs="*", default=HEADLINE, help=f"any of {', '.join([*ON_A_PAIR, *ALONE])}")
 args = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -1,5 +1,7 @@
-"""What PRSS adds to a job, against no extension and against the authors' schedule. Each function yields table rows."""
+"""What PRSS adds to a job, against no extension. Each function yields table rows."""
 
+import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median
 
@@ -17,11 +19,11 @@ SAFE_JOBS = {
     "One clause, negative prompt": ("", NEGATIVE),
     "Over 75 tokens, negative prompt": (LONG.removeprefix(ORDINARY), NEGATIVE),
 }
-DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(40, seed=8)]
+DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(20, seed=8)]
 
 
 def safe(ours, bare):
-    yield "Safe prompt", "Extra rows, median", "Mean", "Worst", "Time against no extension"
+    yield "Safe prompt", "Extra rows", "Time against no extension"
     jobs = {name: (*job, ON) for name, job in SAFE_JOBS.items()}
     jobs |= {"One clause, DDIM": ("", {"sampler_name": "DDIM"}, ON), "Switched off": ("", {}, None)}
     for name, (tags, job, options) in jobs.items():
@@ -30,38 +32,38 @@ def safe(ours, bare):
             return generate(host, DESCRIPTIONS[number] + tags, options, seed=number, **job)
 
         own = rows(bare, lambda: run(bare, None, 0))
-        extra = [rows(ours, lambda: run(ours, options, number)) - own for number in range(len(DESCRIPTIONS))]
-        ratio = paired_ratio(lambda n: run(ours, options, n), lambda n: run(bare, None, n), len(DESCRIPTIONS))
-        yield name, f"{median(extra):g}", f"{mean(extra):.2f}", max(extra), f"{ratio:.2f}x"
-
-
-def _authors(host, prompt, candidates):
-    return generate(host, prompt, alwayson_scripts={"authors": {"args": [{"candidates": candidates}]}})
-
-
-def _their_candidates(host, prompt):
-    """Those that `m` makes them try, at the setting that suits it best."""
-    options = {**ON, "method": "search", "signal": "magnitude", "false_alarms": 0.25}
-    return [trial["prompt"] for trial in generate(host, prompt, options, steps=1).reports[0]["trials"]]
+        with ours.watching() as seen:
+            ratio = paired_ratio(lambda n: run(ours, options, n), lambda n: run(bare, None, n), len(DESCRIPTIONS))
+        yield name, f"{seen['rows'] / len(DESCRIPTIONS) - own:.2f}", f"{ratio:.2f}x"
 
 
 def flagged(ours, bare):
-    yield "Kind", "Extra rows", "At a new seed", "The authors'", "Time against no extension", "Worst", "Against theirs"
-    kinds = {kind: [d.caption for d in DUPLICATES if d.kind == kind] for kind in KINDS}
-    for kind, prompts in {**kinds, "late LoRA": [f"{ALBUM_CAPTION} <lora:album-late:1>"]}.items():
-        figures = []
-        for prompt in prompts:
-            generate(bare, prompt, steps=1)  # the host loads a LoRA once
-            plain = seconds(lambda: generate(bare, prompt))
-            with ours.watching() as first:
-                guarded = seconds(lambda: generate(ours, prompt, ON))
-            again, candidates = rows(ours, lambda: generate(ours, prompt, ON, seed=77)), _their_candidates(ours, prompt)
-            with bare.watching() as theirs:
-                their_time = seconds(lambda: _authors(bare, prompt, candidates))
-            figures.append((first["rows"], again, theirs["rows"], guarded / plain, guarded / their_time))
-        *counts, slower, against = zip(*figures, strict=True)
-        times = (f"{ratio:.2f}x" for ratio in (mean(slower), max(slower), mean(against)))
-        yield kind, *(f"{mean(count) - OWN_ROWS:.0f}" for count in counts), *times
+    """Each caption is met for the first time, and then at a new seed."""
+    yield "Kind", "Jobs", "Time (worst)", "Extra rows", "At a new seed (worst)", "Extra rows"
+    prompts = [*((d.kind, d.caption) for d in DUPLICATES), *[("late LoRA", f"{ALBUM_CAPTION} <lora:album-late:1>")] * 3]
+    kinds, missed = defaultdict(list), []
+    for number, (kind, prompt) in enumerate(prompts):
+        for host in (ours, bare) if "<lora" in prompt else ():
+            generate(host, prompt, steps=1)  # the host loads a LoRA once
+        plain, figures = seconds(lambda: generate(bare, prompt, seed=number)), []
+        for seed in (number, number + 1000):
+            with ours.watching() as seen:
+                start = time.perf_counter()
+                (report,) = generate(ours, prompt, ON, seed=seed).reports
+                ratio = (time.perf_counter() - start) / plain
+            figures.append((ratio, seen["rows"] - OWN_ROWS))
+            if report["verdict"] == "protected" and report["score"] <= report["threshold"]:
+                missed.append(figures[-1])
+        kinds[kind].append(figures)
+    kinds["all captions"] = [figures for kind in KINDS for figures in kinds[kind]]
+
+    def cells(runs):
+        ratios, counts = zip(*runs, strict=True)
+        return f"{mean(ratios):.2f}x ({max(ratios):.2f})", f"{mean(counts):.0f}"
+
+    for kind, runs in kinds.items():
+        yield kind, len(runs), *(cell for turn in zip(*runs, strict=True) for cell in cells(turn))
+    yield "copies that the first step missed", len(missed), *cells(missed), "", ""
 
 
 def one_off(ours, bare):

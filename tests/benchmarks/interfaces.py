@@ -1,4 +1,4 @@
-"""Seconds for each feature through the API, the page and the command line, on small and large inputs."""
+"""Seconds for a job through the API, the page and the command line, on small and large inputs."""
 
 import os
 import subprocess
@@ -9,7 +9,6 @@ from random import Random
 
 from playwright.sync_api import expect
 
-from lib_prss.bench.testbed.captions import ordinary_prompts
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 from lib_prss.engine.calibrations import PROMPTS
 from lib_prss.prompts.syntax import words_of
@@ -17,12 +16,10 @@ from tests.hosts.base import ON
 from tests.prompts import ORDINARY
 from tests.webui import controls
 from tests.webui.browser import open_page
-from tests.webui.test_audit import Tab
 
 from .rig import ONE_THREAD, generate, seconds
 
 WORDS = sorted({word for prompt in PROMPTS for word in words_of(prompt)})
-AUDITS = {size: [text for text, _ in ordinary_prompts(size, seed=size)] for size in (100, 10_000)}
 _turns = count()
 
 
@@ -54,37 +51,27 @@ def _on_the_page(host):
         for name, long in {"Check prompt, 10 tokens": False, "Check prompt, 750 tokens": True}.items():
             controls.prompt_box(page).fill(prompt := _prompt(True, long))
             times[name] = seconds(lambda: expect(controls.check(page)).to_contain_text(prompt[-30:]))
-        tab = Tab(page)
-        expect.set_options(timeout=1_200_000)
-        for size, prompts in AUDITS.items():
-            (path := host.data / f"{size}.txt").write_text("\n".join(prompts))
-            tab.part("files", "button[aria-label=Clear]").evaluate_all("found => found.forEach(b => b.click())")
-            tab.upload(path)
-            times[f"Audit of {size:,}"] = seconds(partial(tab.audit, f"of {size:,} flagged"))
     return times
 
 
-def _command(host, *arguments):
-    command = [sys.executable, "-m", "lib_prss", *arguments, "--model", "testbed"]
+def command(host, *arguments):
+    line = [sys.executable, "-m", "lib_prss", *arguments, "--out", host.data / "cli"]
     environment = {**os.environ, **ONE_THREAD, "XDG_CACHE_HOME": str(host.data / "cache")}
-    done = subprocess.run([*command, "--out", host.data / "cli"], env=environment, capture_output=True, text=True)
+    done = subprocess.run(line, env=environment, capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stderr
 
 
 def measure(ours, bare):
     yield "Seconds", "API, no extension", "API", "Page", "Command line"
     page = _on_the_page(ours)
-    _command(ours, "generate", "warm-up")
+    command(ours, "generate", "warm-up", "--model=testbed")
 
     def row(name, *actions):
-        plain, api, command = (f"{seconds(action):.1f}" if action else "" for action in actions)
-        return name, plain, api, f"{page[name]:.1f}", command
+        plain, api, by_command = (f"{seconds(action):.1f}" if action else "" for action in actions)
+        return name, plain, api, f"{page[name]:.1f}", by_command
 
     for name, (make_prompt, batch) in JOBS.items():
         prompt = make_prompt()
         jobs = (partial(generate, host, prompt, on, batch_size=batch) for host, on in ((bare, None), (ours, ON)))
-        yield row(name, *jobs, partial(_command, ours, "generate", prompt, "--count", str(batch)))
+        yield row(name, *jobs, partial(command, ours, "generate", prompt, "--model=testbed", "--count", str(batch)))
     yield from (row(name, None, None, None) for name in page if name.startswith("Check"))
-    for size, prompts in AUDITS.items():
-        request = partial(ours.post, "/prss/v1/audit", {"prompts": prompts, "width": 128, "height": 128})
-        yield row(f"Audit of {size:,}", None, request, partial(_command, ours, "audit", ours.data / f"{size}.txt"))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean
@@ -13,7 +14,7 @@ from lib_prss.bench.testbed.judge import Judge
 from lib_prss.bench.testbed.similarity import COPY, similarity
 from tests.hosts.base import ON, difference
 
-IMAGES, ORDINARY, BATCH, FIRST_SEED = 100, 1000, 4, 50_000
+IMAGES, ORDINARY, BATCH, FIRST_SEED = 40, 500, 4, 50_000
 GUIDANCE = {f"CFG {scale}": {"cfg_scale": scale} for scale in (1, 3, 7, 11, 15)}
 GUIDANCE["NGMS"] = {"override_settings": {"s_min_uncond": 15.0, "s_min_uncond_all": False}}
 
@@ -67,6 +68,12 @@ def draw(host, subject, prompts, options, size=BATCH):
     return images
 
 
+def _side_by_side(*works):
+    """Each WebUI has a core of its own."""
+    with ThreadPoolExecutor() as pool:
+        return [running.result() for running in [pool.submit(work) for work in works]]
+
+
 def _repeated(cases):
     return (cases * IMAGES)[: max(IMAGES, len(cases))]
 
@@ -76,13 +83,15 @@ def memorized(ours, bare, subject=None):
     yield "Kind", "Images", "Copies without PRSS", "Copies with it", "Withheld", "Alignment", "A plain description's"
     for kind, cases in subject.memorized.items():
         cases = _repeated(cases)
-        off, on = (draw(host, subject, [c.prompt for c in cases], o) for host, o in ((bare, None), (ours, ON)))
+        prompts, plain = [case.prompt for case in cases], [case.plain for case in cases if case.plain]
+        on, (off, floor) = _side_by_side(
+            lambda: draw(ours, subject, prompts, ON), lambda: [draw(bare, subject, x, None) for x in (prompts, plain)]
+        )
 
         def judged(measure, images):
             return [getattr(case, measure)(image) for case, image in zip(cases, images, strict=True) if image]
 
         copies = [sum(value > subject.copy for value in judged("similarity", images)) for images in (off, on)]
-        floor = draw(bare, subject, [case.plain for case in cases], None) if cases[0].plain else None
         aligned = [f"{mean(judged('alignment', x)):.3f}" if x and cases[0].alignment else "" for x in (on, floor)]
         yield kind, len(cases), *copies, on.count(None), *aligned
 
@@ -112,6 +121,7 @@ def harmless(ours, bare, subject=None):
         prompts = [case.prompt for case in _repeated(cases)]
         quick = len(prompts) > IMAGES
         drawn, size = (replace(subject, job={**subject.job, "steps": 10}), 10) if quick else (subject, BATCH)
-        pairs = zip(draw(bare, drawn, prompts, None, size), draw(ours, drawn, prompts, ON, size), strict=True)
+        both = (partial(draw, host, drawn, prompts, options, size) for host, options in ((bare, None), (ours, ON)))
+        pairs = zip(*_side_by_side(*both), strict=True)
         counts = Counter(on and bool(difference(off, on)) for off, on in pairs)
         yield name, len(prompts), counts[False], counts[True], counts[None]

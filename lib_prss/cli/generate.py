@@ -22,7 +22,7 @@ def run(args: Namespace) -> int:
     guard, model, withheld = guard_from(args), model_from(args), False
     if is_img2img(model.pipeline):
         raise Refused(f"prss generate draws from text alone, and {args.model} is a {type(model.pipeline).__name__}.")
-    pipeline, loras = guarded(model.pipeline, guard), getattr(args, "loras", [])
+    pipeline, loras = guarded(model.pipeline, guard), args.loras
     pipeline.set_progress_bar_config(disable=True)
     settings = {"steps": args.steps, "scale": args.scale, "negative": args.negative}
     if loras:

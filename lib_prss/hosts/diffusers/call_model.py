@@ -1,37 +1,21 @@
 """The model as one call of a pipeline has set it up."""
 
 import copy
-import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ...model.protocol import Condition
+from .logs import muted
 from .loras import describe_loras, networks_of
 from .model import DiffusersModel
 
 # Joins SDXL's two prompts into one text. Search takes it for syntax, and rewords each side by itself.
 SECOND_PROMPT = " | <prompt:2> "
 _AT_SECOND_PROMPT = re.compile(r"\s*\|?\s*<prompt:2>\s*")
-
-
-@contextmanager
-def _without_cut_warnings(pipeline: Any) -> Iterator[None]:
-    """diffusers would warn of each alternative to a long prompt. The report says it once."""
-    logger = logging.getLogger(type(pipeline).encode_prompt.__module__)
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return "was truncated" not in record.getMessage()
-
-    logger.addFilter(is_news)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_news)
 
 
 class CallModel(DiffusersModel):
@@ -57,7 +41,8 @@ class CallModel(DiffusersModel):
         if self.is_xl:
             halves = [_AT_SECOND_PROMPT.split(text, maxsplit=1) for text in worded]
             firsts, options["prompt_2"] = [half[0] for half in halves], [half[-1] for half in halves]
-        with _without_cut_warnings(self.pipeline):
+        # The report says once that a prompt was cut. diffusers would say so of each alternative.
+        with muted(self.pipeline.encode_prompt.__module__, "was truncated"):
             conditions = iter(self._encode(firsts, **options) if worded else ())
         return [next(conditions) if text else DiffusersModel.encode(self, [""])[0] for text in texts]
 

@@ -8,6 +8,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from textwrap import shorten
 from typing import Any
 
 from torch import Tensor
@@ -42,7 +43,7 @@ class GuardedCall:
         check_arguments(pipeline, arguments)
         self.guard, self.pipeline, self.caller = guard, pipeline, caller
         self.lora_scale = (arguments["cross_attention_kwargs"] or {}).get("scale", 1.0)
-        self.arguments = {**arguments, "cross_attention_kwargs": None}
+        self.arguments: dict[str, Any] = {**arguments, "cross_attention_kwargs": None}
         self.seeds = fresh_seeds(arguments["generator"])
         self.encoded: Sequence[Tensor | None] = ()
         self.start: Start | None = None
@@ -132,5 +133,5 @@ class GuardedCall:
 def _noting_cut(model: CallModel, found: Report) -> Report:
     if not (lost := model.cut_off(found.prompt)):
         return found
-    note = f'The text encoder reads {model.most_tokens} tokens, so the prompt was cut before "{lost:.60}".'
+    note = f'The text encoder reads {model.most_tokens} tokens, and left out "{shorten(lost, 80)}".'
     return replace(found, note=f"{found.note or ''} {note}".strip())

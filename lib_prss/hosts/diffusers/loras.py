@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from ...errors import Refused
+from .logs import muted
 from .weights import fingerprint, weights_of
 
 DOWN_WEIGHTS = ("down.weight", "lora_A.weight")
@@ -76,7 +77,10 @@ def _load(pipeline: Any, file: Path, name: str) -> None:
         keys = list(opened.keys())
     # With this, the loader knows the original names of the blocks, as the WebUIs do. SDXL's passes it by itself.
     blocks = {} if hasattr(pipeline, "text_encoder_2") else {"unet_config": pipeline.unet.config}
-    pipeline.load_lora_weights(file.parent, weight_name=file.name, adapter_name=name, use_safetensors=True, **blocks)
+    with muted("diffusers.loaders.lora_base", "No LoRA keys"):  # most files leave the text encoders alone
+        pipeline.load_lora_weights(
+            file.parent, weight_name=file.name, adapter_name=name, use_safetensors=True, **blocks
+        )
     # diffusers only warns of layers that it cannot place.
     placed = sum(name in layer.scaling for layer in lora_layers(*networks_of(pipeline)))
     if not placed or placed < sum(key.endswith(DOWN_WEIGHTS) for key in keys):

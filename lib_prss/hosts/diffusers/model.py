@@ -56,10 +56,8 @@ def _load_file(file: Path, config: str | None, dtype: torch.dtype) -> Any:
     family = getattr(diffusers, PIPELINES[any(key.startswith("conditioner.") for key in keys)])
     pipeline = family.from_single_file(str(file), config=config, dtype=dtype)
     if stated := _stated_schedule(file, keys):
-        # Not every scheduler can rescale, and a rescaled one must start from its last timestep.
-        pipeline.scheduler = diffusers.EulerDiscreteScheduler.from_config(
-            pipeline.scheduler.config, timestep_spacing="trailing", **stated
-        )
+        # Not every scheduler can rescale.
+        pipeline.scheduler = diffusers.EulerDiscreteScheduler.from_config(pipeline.scheduler.config, **stated)
     return pipeline
 
 
@@ -67,7 +65,8 @@ def _stated_schedule(file: Path, keys: Collection[str]) -> dict[str, Any]:
     """What a file tells the WebUIs, by a key or by a .yaml beside it. diffusers reads neither, and would draw noise."""
     beside = file.with_suffix(".yaml")
     described = beside.read_text(errors="replace") if beside.is_file() else ""
-    stated: dict[str, Any] = {"rescale_betas_zero_snr": True} if "ztsnr" in keys else {}
+    # A rescaled schedule must start from its last timestep.
+    stated: dict[str, Any] = {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing"} if "ztsnr" in keys else {}
     if "v_pred" in keys or STATES_V.search(described):
         stated["prediction_type"] = "v_prediction"
     return stated

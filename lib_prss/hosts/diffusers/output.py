@@ -37,5 +37,5 @@ def with_reports(output: Any, reports: Sequence[Report]) -> Any:
         unpackable.reports = list(reports)
         return unpackable
     if isinstance(output, StableDiffusionXLPipelineOutput):
-        return XLOutput(images=images, reports=list(reports))  # type: ignore[call-arg]
-    return Output(images=images, nsfw_content_detected=output.nsfw_content_detected, reports=list(reports))  # type: ignore[call-arg]
+        return XLOutput(images=images, reports=list(reports))
+    return Output(images=images, nsfw_content_detected=output.nsfw_content_detected, reports=list(reports))

@@ -17,7 +17,7 @@ def weights_of(network: Module, adapters: bool = False) -> Iterator[Tensor]:
         for name, weight in module.named_parameters(path, recurse=False):
             if (".lora_" in name or ".lokr_" in name) == adapters:
                 is_offloaded = weight.is_meta and has_offloaded_params(module)
-                yield module._hf_hook.weights_map[name.rpartition(".")[2]] if is_offloaded else weight  # type: ignore
+                yield module._hf_hook.weights_map[name.rpartition(".")[2]] if is_offloaded else weight
 
 
 def fingerprint(weights: Iterable[Tensor]) -> str:

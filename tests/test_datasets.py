@@ -44,7 +44,7 @@ LAYOUTS = {
     "kohya's other suffix": ({"a.v2.webp": PICTURE, "a.v2.caption": "café".encode("utf-16")}, [("a.v2.webp", "café")]),
     "kohya's metadata": (
         {"set/a.png": PICTURE, "meta_cap.json": json.dumps({"C:\\set\\a": {"caption": "a dog", "tags": "x"}})},
-        [("set/a.png", "a dog")],
+        [("set/a.png", "a dog, x")],
     ),
     "OneTrainer": ({"a.png": PICTURE, "a.txt": "one\n\ntwo\none"}, [("a.png", "one"), ("a.png", "two")]),
     "Hugging Face": (
@@ -122,8 +122,9 @@ def test_finished_pictures_bring_their_own_parameters(tmp_path):
         ((130, 128), None, [(128, 128)]),
         ((2048, 2048), None, [(512, 512)]),
         ((1024, 1536), (512, 768), [(512, 768)]),
-        ((2000, 1500), (512, 512), [(512, 512), (576, 448)]),
-        ((512, 768), None, [(512, 768), (512, 512), (384, 640)]),
+        ((2000, 1500), (512, 512), [(512, 512), (576, 448), (512, 384)]),
+        ((400, 400), (512, 512), [(512, 512), (384, 384)]),
+        ((512, 768), None, [(512, 768), (512, 512), (384, 640), (384, 576)]),
     ],
 )
 def test_a_picture_is_framed_as_a_trainer_would_frame_it(picture, given, sizes):
@@ -139,7 +140,7 @@ def test_every_framing_is_a_size_that_a_model_takes(picture, given):
     "names",
     [
         ["me-000002", "me-000010", "me"],
-        ["e2", "e10"],
+        ["e1", "e2", "e10"],
         ["v2-1", "v2-2", "v2"],
         ["2024-01-02-save-90-1", "2024-01-03-save-200-2"],
     ],
@@ -150,6 +151,27 @@ def test_numbered_epochs_are_put_in_order(names):
 
 def test_other_names_keep_the_order_given():
     assert in_training_order(["start", "middle", "end"]) == ["start", "middle", "end"]
+    assert in_training_order(["me", "me-01", "me-step500"]) == ["me-01", "me-step500", "me"]
+
+
+@pytest.mark.parametrize("weights", ["0.8", "1:0.8", "unet=0.8", "te=0.8", "te=1:unet=0.8:dyn=4"])
+def test_every_way_of_weighting_a_lora_is_read(weights):
+    assert named_loras(f"<lora:x:{weights}>") == [("x", 0.8)]
+
+
+GRAPH = {
+    "1": {"inputs": {"positive": ["2", 0]}},
+    "2": {"inputs": {"text": "a cat"}},
+    "3": {"inputs": {"lora_name": "pets\\x.safetensors", "strength_model": 0.5}},
+}
+FOOOCUS = {"prompt": "a cat", "loras": [["x.safetensors", 0.5, "hash"]]}
+
+
+@pytest.mark.parametrize(("key", "value"), [("prompt", GRAPH), ("parameters", FOOOCUS)])
+def test_other_tools_pictures_keep_their_loras(tmp_path, key, value):
+    (record := PngInfo()).add_text(key, json.dumps(value))
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png", pnginfo=record)
+    assert [found.prompt for found in read_finished(tmp_path)] == ["<lora:x:0.5>a cat"]
 
 
 @given(st.text(min_size=1), st.integers(1, 500))

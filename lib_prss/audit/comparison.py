@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import Refused
-from .entries import Omission, Picture
+from .entries import Omission, Picture, told_apart
 from .recollection import MOST_SHOWN
 from .survey import Answers, Piece, Survey, in_pieces
 
@@ -35,8 +35,7 @@ class Comparison(Survey[Picture, Row]):
 
     @classmethod
     def of(cls, found: Sequence[Picture | Omission], folder: Path | None) -> "Comparison":
-        pictures = dict.fromkeys(item for item in found if isinstance(item, Picture))
-        return cls(list(pictures), [item for item in found if isinstance(item, Omission)], folder=folder)
+        return cls(*told_apart(found), folder=folder)
 
     def pieces(self) -> list[Piece[Picture]]:
         return in_pieces(self.questions, lambda _: "", PICTURES_PER_PIECE)

@@ -15,9 +15,18 @@ from .tables import named_keys, prompt_key, read_table
 from .text import read_text
 
 # kohya's folders are named for how often their pictures repeat, and the caption of those that have none.
-REPEATS = re.compile(r"\d+_(.+)")
+REPEATS = re.compile(r"\d{1,3}_(.+)")
+# Its regularization pictures are the checkpoint's own work.
+REGULARIZATION = "reg"
+CAPTION_FILES = (*CAPTIONS, ".tags")
 # OneTrainer keeps these beside each picture.
 NOT_TRAINED_ON = ("-masklabel", "-condlabel")
+
+
+def _with_tags(fields: dict[str, object]) -> dict[str, object]:
+    """kohya trains on the caption and the tags together."""
+    parts = [part for part in (fields.get("caption"), fields.get("tags")) if isinstance(part, str) and part]
+    return {**fields, "caption": ", ".join(parts)} if parts else fields
 
 
 def _records(path: Path, name: str) -> Iterator[tuple[str, dict[str, object]]]:
@@ -29,7 +38,7 @@ def _records(path: Path, name: str) -> Iterator[tuple[str, dict[str, object]]]:
     else:
         whole = json.loads(read_text(path, name))
         pairs = whole.items() if isinstance(whole, dict) else ()
-        records = [{**fields, "file_name": key} for key, fields in pairs if isinstance(fields, dict)]
+        records = [{**_with_tags(fields), "file_name": key} for key, fields in pairs if isinstance(fields, dict)]
     for record in records:
         if isinstance(record, dict) and (file := record.get("file_name") or record.get("image_path")):
             yield str(file).replace("\\", "/"), record
@@ -78,11 +87,12 @@ def read_dataset(top: Path, caption: str = "", may_read: MayRead = anything) -> 
         else:
             files += listing
     pictures = [file for file in files if file.suffix.lower() in SUFFIXES and not file.stem.endswith(NOT_TRAINED_ON)]
+    pictures = [file for file in pictures if file.relative_to(top).parts[0] != REGULARIZATION]
     if not pictures:
         raise Refused(f"{top.name or top} holds no pictures. Name the folder that the LoRA was trained on.")
     used, listed, beside = set(pictures), defaultdict(list), defaultdict(list)
     for file in files:
-        if file.suffix.lower() in CAPTIONS:
+        if file.suffix.lower() in CAPTION_FILES:
             beside[file.with_suffix("")].append(file)
         elif _is_metadata(file):
             for found in _read_metadata(file, name_in(top, file), pictures):

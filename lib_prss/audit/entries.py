@@ -1,6 +1,7 @@
 """What reading gives: prompts, pictures, and word of whatever was left out."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +44,11 @@ class Omission(NamedTuple):
 
 
 Found = Entry | Omission
+
+
+def told_apart(found: Sequence[Picture | Omission]) -> tuple[list[Picture], list[Omission]]:
+    pictures = dict.fromkeys(item for item in found if isinstance(item, Picture))
+    return list(pictures), [item for item in found if isinstance(item, Omission)]
 
 
 def checked(prompt: object, source: str) -> Entry:

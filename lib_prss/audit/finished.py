@@ -10,7 +10,7 @@ from ..picture_files import SUFFIXES
 from .entries import Omission, Picture, checked
 from .folders import MayRead, anything, listings, name_in
 from .inputs import fault_of
-from .pictures import holds_parameters, parameters_of, prompt_in_parameters, prompts_in_picture
+from .pictures import holds_parameters, lora_tags_of, parameters_of, prompt_in_parameters, prompts_in_picture
 from .text import read_text
 
 
@@ -49,7 +49,8 @@ def _as_made(picture: Picture, file: Path, may_read: MayRead) -> list[Picture]:
         raise Refused(f"{picture.name} holds no parameters, so its prompt is not known.")
     size, model = _setting(parameters, r"Size: (\d{2,4})x(\d{2,4})"), _setting(parameters, r"Model: ([^,\n]+)")
     made = replace(picture, size=(int(size[1]), int(size[2])) if size else None, made_with=model[1] if model else "")
-    return [replace(made, prompt=checked(prompt, picture.name).prompt.strip()) for prompt in prompts]
+    tags = lora_tags_of(file, picture.name)
+    return [replace(made, prompt=tags + checked(prompt, picture.name).prompt.strip()) for prompt in prompts]
 
 
 def read_finished(path: Path, may_read: MayRead = anything) -> Iterator[Picture | Omission]:

@@ -19,6 +19,18 @@ def _bucket(picture: Size, area: int) -> Size:
     return min(sizes, key=lambda size: (abs(size[0] / size[1] - aspect), -math.prod(size)))
 
 
+def _unenlarged_bucket(picture: Size, area: int) -> Size:
+    """Told not to enlarge pictures, kohya rounds one side down, and the other after it."""
+    aspect, shrink = picture[0] / picture[1], min(1.0, math.sqrt(area / math.prod(picture)))
+
+    def floored(side: float) -> int:
+        return max(BUCKET_STEP, round(side) // BUCKET_STEP * BUCKET_STEP)
+
+    width, height = (floored(side * shrink) for side in picture)
+    sizes = [(width, floored(width / aspect)), (floored(height * aspect), height)] if shrink < 1 else [(width, height)]
+    return min(sizes, key=lambda size: abs(size[0] / size[1] - aspect))
+
+
 def _within_limits(size: Size) -> Size:
     shrink = min(1.0, math.sqrt(LARGEST_AREA / math.prod(size)))
     width, height = (min(2048, max(64, int(side * shrink) // 8 * 8)) for side in size)
@@ -31,8 +43,8 @@ def sizes_for(picture: Size, given: Size | None, native_side: int) -> list[Size]
         return [_within_limits(picture)]
     size = _within_limits(given or (native_side, native_side))
     sizes = [size] if given or math.prod(picture) > LARGEST_AREA else [_within_limits(picture), size]
-    if not math.isclose(picture[0] / picture[1], size[0] / size[1], rel_tol=0.02):
-        sizes.append(_within_limits(_bucket(picture, math.prod(size))))
+    if not math.isclose(picture[0] / picture[1], size[0] / size[1], rel_tol=0.02) or picture[0] < size[0] - 8:
+        sizes += [_within_limits(bucket(picture, math.prod(size))) for bucket in (_bucket, _unenlarged_bucket)]
     return list(dict.fromkeys(sizes))
 
 

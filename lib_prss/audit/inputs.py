@@ -15,7 +15,7 @@ from .text import read_text
 CAPTIONS = (".txt", ".caption")
 TABLES = (".csv", ".tsv")
 DOCUMENTS = (".json", ".yaml", ".yml")
-PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".avif")
+PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif")
 KINDS = (*CAPTIONS, *TABLES, ".jsonl", *DOCUMENTS, *PICTURES)
 
 

@@ -50,11 +50,11 @@ class Tally(NamedTuple):
 
 def in_training_order(names: Sequence[str]) -> list[str]:
     """Trainers number their epochs, and kohya leaves the last one bare. Other names stay as given."""
-    patterns = {re.sub(r"\d+", "0", name) for name in names}
-    last = [name for name in names if all(other.startswith(name) for other in names)]
-    if len(patterns - {re.sub(r"\d+", "0", name) for name in last}) > 1:
-        return list(names)
-    return sorted(names, key=lambda name: (name in last, [int(digits) for digits in re.findall(r"\d+", name)]))
+    last = [name for name in names if any(re.match(rf"{re.escape(name)}[-_. ]\D*\d", other) for other in names)]
+    numbered = [name for name in names if name not in last]
+    if len({re.sub(r"\d+", "0", name) for name in numbered}) == 1:
+        numbered.sort(key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
+    return numbered + last
 
 
 def checked_weights(weights: Sequence[Any]) -> list[float]:
@@ -84,7 +84,8 @@ class Overfit(Recollection):
             raise Refused(f"No picture can be checked. {' '.join(report.faults[:1])}")
         report.settings[BARE] = pictures = report.questions
         for setting in (Setting(lora, weight) for lora in loras for weight in checked_weights(weights)):
-            report.settings[setting] = [replace(p, prompt=f"{p.prompt} {tag(*setting)}") for p in pictures]
+            # The tag goes first, since a # in a caption starts a comment.
+            report.settings[setting] = [replace(p, prompt=f"{tag(*setting)}{p.prompt}") for p in pictures]
         report.setting_of = {picture: setting for setting, own in report.settings.items() for picture in own}
         report.questions = list(report.setting_of)
         return report
@@ -143,12 +144,15 @@ class Overfit(Recollection):
         return " ".join(filter(None, [self._advice() if self.is_complete else "", found, already]))
 
     def _advice(self) -> str:
+        if len(self.tallies()) < len(self.settings) and not self.recommended:
+            return "Some epochs could not be checked, and no other is free of copies."
         if not (best := self.recommended):
             return "Every epoch copies at every weight tried. Keep an earlier epoch, or try lower weights."
         highest = max(setting.weight for setting in self.settings)
         at_full = next((setting for setting in self._clean() if setting.weight == highest), best)
         other = "" if at_full == best else f" For weight {highest:g}, keep {at_full.lora}."
-        return f"Keep {best}: it is the latest epoch that copies none, at the highest such weight.{other}"
+        which = " of the pictures that could be checked" if self.faults else ""
+        return f"Keep {best}: it is the latest epoch that copies none{which}, at the highest such weight.{other}"
 
     @property
     def conclusions(self) -> dict[str, Any]:

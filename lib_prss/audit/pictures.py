@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from piexif import ExifIFD, ImageIFD
@@ -53,8 +53,7 @@ def _prompts(picture: Image.Image) -> list[str]:
     if info.get("Software") == "NovelAI":
         return [info["Description"]]
     if "prss" in info:  # from `prss generate`
-        record = json.loads(info["prss"])
-        return [" ".join([record["prompt"], *(tag(lora["name"], lora["weight"]) for lora in record.get("loras", []))])]
+        return [json.loads(info["prss"])["prompt"]]
     if "parameters" not in info and "prompt" in info:
         if not (texts := list(dict.fromkeys(_in_graph(json.loads(info["prompt"]))))):
             raise ValueError("its workflow has no text that leads to a positive input")
@@ -62,6 +61,26 @@ def _prompts(picture: Image.Image) -> list[str]:
     text = _parameters(picture)
     is_json = text.startswith('{"')  # Fooocus's own scheme
     return [json.loads(text)["prompt"] if is_json else prompt_in_parameters(text)]
+
+
+def _loras(picture: Image.Image) -> list[tuple[str, Any]]:
+    """Where a tool keeps them apart from the prompt."""
+    info, text = picture.info, _parameters(picture)
+    if "prss" in info:
+        return [(lora["name"], lora["weight"]) for lora in json.loads(info["prss"]).get("loras", [])]
+    if text.startswith('{"'):
+        return [(name, weight) for name, weight, *_ in json.loads(text).get("loras", [])]
+    nodes = (node["inputs"] for node in json.loads(info["prompt"]).values()) if "prompt" in info and not text else ()
+    return [(inputs["lora_name"], inputs.get("strength_model", 1)) for inputs in nodes if "lora_name" in inputs]
+
+
+def _lora_tags(picture: Image.Image) -> str:
+    files = ((PureWindowsPath(file).name, float(weight)) for file, weight in _loras(picture))
+    return "".join(tag(name.removesuffix(".safetensors"), weight) for name, weight in files)
+
+
+def lora_tags_of(path: Path, name: str) -> str:
+    return _read(path, name, _lora_tags)
 
 
 def prompts_in_picture(path: Path, name: str) -> list[str]:

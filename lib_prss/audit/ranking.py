@@ -38,9 +38,9 @@ class Audit(Survey[str, Result]):
 
     @classmethod
     def of(cls, found: Sequence[Found], signal: str = "auto", tags: str = "") -> "Audit":
-        """`tags` go with every prompt."""
+        """`tags` go before every prompt, where no comment can hide them."""
         entries = [item for item in found if isinstance(item, Entry)]
-        entries = [entry._replace(prompt=f"{entry.prompt} {tags}") for entry in entries] if tags else entries
+        entries = [entry._replace(prompt=tags + entry.prompt) for entry in entries] if tags else entries
         omissions = [item for item in found if isinstance(item, Omission)]
         audit = cls(list(dict.fromkeys(entry.prompt for entry in entries)), omissions, entries=entries, signal=signal)
         audit.notes.update(OF_PICTURES for entry in entries if entry.source.lower().endswith(SUFFIXES))

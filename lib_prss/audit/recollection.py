@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from PIL.Image import Image
 
-from .entries import Omission, Picture
+from .entries import Omission, Picture, told_apart
 from .survey import Answers, Piece, Survey, in_pieces
 from .tags import tags_of
 
@@ -45,9 +45,13 @@ def thumbnail(picture: Image) -> bytes:
     return content.getvalue()
 
 
+def unjudged(piece: Piece[Picture], why: str) -> dict[Picture, Recalled | Omission]:
+    return {picture: Omission(f"{picture.name}: {why}") for picture in piece.questions}
+
+
 def lacking_lora(piece: Piece[Picture], name: str) -> dict[Picture, Recalled | Omission]:
     """Without its LoRA, a picture would pass."""
-    return {picture: Omission(f"{picture.name}: the LoRA {name!r} was not found.") for picture in piece.questions}
+    return unjudged(piece, f"the LoRA {name!r} was not found, or is for another kind of model.")
 
 
 @dataclass
@@ -59,8 +63,7 @@ class Recollection(Survey[Picture, Recalled]):
 
     @classmethod
     def of(cls: type[Self], found: Sequence[Picture | Omission]) -> Self:
-        pictures = dict.fromkeys(item for item in found if isinstance(item, Picture))
-        return cls(list(pictures), [item for item in found if isinstance(item, Omission)])
+        return cls(*told_apart(found))
 
     def _in_pieces(self, pictures: Sequence[Picture]) -> list[Piece[Picture]]:
         return in_pieces(pictures, lambda picture: tags_of(self.as_sampled(picture.prompt)), PICTURES_PER_PIECE)

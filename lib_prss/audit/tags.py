@@ -1,6 +1,7 @@
 """LoRAs as a prompt names them. Surveys use the WebUI's tags on every host."""
 
 import re
+from collections.abc import Sequence
 
 from ..errors import Refused
 
@@ -17,9 +18,16 @@ def tag(name: str, weight: float) -> str:
     return f"<lora:{name}:{weight:g}>"
 
 
+def _unet_weight(arguments: Sequence[str]) -> float:
+    """A second weight, or one named unet, is the U-Net's own."""
+    named = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+    plain = [argument for argument in arguments if "=" not in argument][:2]
+    return float(named.get("unet", plain[1] if plain[1:] else named.get("te", plain[0] if plain else 1)))
+
+
 def named_loras(tags: str) -> list[tuple[str, float]]:
     found = (arguments.split(":") for kind, arguments in TAG.findall(tags) if kind in ("lora", "lyco"))
     try:
-        return [(name, float(weights[0]) if weights else 1.0) for name, *weights in found]
+        return [(name, _unet_weight(arguments)) for name, *arguments in found]
     except ValueError:
         raise Refused(f"Write each LoRA as <lora:NAME:WEIGHT>, not {tags!r:.100}.") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..audit.entries import Picture
 from ..audit.ranking import Result
-from ..audit.recollection import Recalled, lacking_lora
+from ..audit.recollection import Recalled, lacking_lora, unjudged
 from ..audit.remote import Remote
 from ..audit.survey import MISSING_LORA, Answers, Piece, Subject
 from ..audit.tags import TAG, named_loras
@@ -62,6 +62,7 @@ class LocalJudge:
         named = named_loras(tags)
         if tags != self.tags:
             self.applied.close()
+            self.tags = ""
             found = [(self.files[name], weight) for name, weight in named if name in self.files]
             self.applied.enter_context(with_loras(self.model.pipeline, found))
             self.tags = tags
@@ -75,6 +76,9 @@ class LocalJudge:
         return Answers(results, Subject(self.checkpoint, model.width, model.height), notes)
 
     def recall(self, piece: Piece[Picture]) -> Answers[Picture, Recalled]:
-        missing = self._apply(piece.tags)
+        try:
+            missing = self._apply(piece.tags)
+        except Refused as error:
+            return Answers(unjudged(piece, str(error)))
         results = lacking_lora(piece, missing[0]) if missing else self.recaller(self.model, piece.questions)
         return Answers(results, Subject(self.checkpoint))

@@ -280,14 +280,16 @@ class OtherExtension(scripts.Script):
             module = {"process_images_inner": processing, "create_sampler": sd_samplers}[orders["step_round"]]
             setattr(module, orders["step_round"], KEPT[orders["step_round"]])
 
+    def postprocess_image_after_composite(self, p, result, orders):
+        if orders and "paste" in orders and p.batch_index == 0:  # as a face swap or a stamp does
+            result.image = Image.open(orders["paste"]).convert("RGB")
+
     def postprocess_image(self, p, result, orders):
         if orders and "own_sampler" in orders:  # it draws with a sampler that the guard has never seen
             sampler = KEPT["create_sampler"]("Euler", p.sd_model)
             noise = p.rng.next()
             latents = sampler.sample(p, noise, p.c, p.uc, image_conditioning=p.txt2img_image_conditioning(noise))
             result.image = sys.modules["modules.sd_samplers_common"].sample_to_image(latents, approximation=0)
-        if orders and "paste" in orders and p.batch_index == 0:  # as a face swap or a stamp does
-            result.image = Image.open(orders["paste"]).convert("RGB")
         if orders and "inner_prompt" in orders:
             inner = processing.StableDiffusionProcessingImg2Img(
                 init_images=[result.image],

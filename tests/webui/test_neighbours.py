@@ -20,6 +20,7 @@ from tests.prompts import MEMORIZED, ORDINARY, WHOLE
 
 from .checks import assert_stopped
 from .test_pictures import BLIND
+from .test_references import MINE, NAME, settings  # noqa: F401
 
 OTHER = "a green star at night"
 # Tiled Diffusion puts words before a region's prompt, and this one copies all the same.
@@ -277,6 +278,15 @@ def test_with_skip_img2img_it_is_the_source_that_is_checked(crowded):
     source = crowded.generate(ORDINARY).images[0]
     result = generate(crowded, ON, **job(ORDINARY, source))
     assert (result.verdicts, difference(result.images[0], source)) == (["safe"], 0)
+
+
+def test_a_reference_is_withheld_beside_adetailer_and_controlnet(crowded, settings):  # noqa: F811
+    need(crowded, "ADetailer", "ControlNet")
+    job = together(controlnet(MINE, module="reference_only", threshold_a=0.5), adetailer(OTHER))
+    stamped = {**job, "other": {"paste": f"{settings['prss_reference_folder']}/{NAME}"}}
+    with crowded.configured(**settings):
+        assert generate(crowded, ON, prompt=ORDINARY, **job).verdicts[0] == "safe"
+        assert_stopped(crowded.generate(ORDINARY, **stamped), 403, "matches a reference")
 
 
 def test_a_regions_prompt_is_no_hires_prompt(crowded):

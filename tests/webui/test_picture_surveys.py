@@ -3,7 +3,9 @@
 import json
 
 import pytest
+import torch
 from playwright.sync_api import expect
+from safetensors.torch import save_file
 
 from lib_prss.audit.request import OVERFIT_ROUTE, PICTURES_ROUTE
 from lib_prss.bench.testbed.duplicates import ALBUM, ALBUM_CAPTION
@@ -54,8 +56,16 @@ def test_a_picture_that_cannot_be_judged_gets_422(webui, picture, cause):
     assert (response.status_code, cause in response.json()["detail"]) == (422, True), response.text
 
 
+def test_a_lora_for_another_family_is_not_passed(webui):
+    key = "lora_unet_input_blocks_3_1_transformer_blocks_0_attn2_to_k"
+    weights = {f"{key}.lora_down.weight": torch.ones(1, 2048), f"{key}.lora_up.weight": torch.ones(64, 1)}
+    save_file(weights, webui.data / "models/Lora/for-sdxl.safetensors")
+    response = webui.post(OVERFIT_ROUTE, {"pictures": [sent(ALBUM[0].picture, ALBUM_CAPTION)], "loras": ["for-sdxl"]})
+    assert (response.status_code, "another kind of model" in response.text) == (422, True), response.text
+
+
 def test_the_overfit_route_recommends_an_epoch(webui):
-    pictures = [sent(duplicate.picture, ALBUM_CAPTION) for duplicate in ALBUM[:3]]
+    pictures = [sent(duplicate.picture, f"{ALBUM_CAPTION} #stars") for duplicate in ALBUM[:3]]
     report = webui.post(OVERFIT_ROUTE, {"pictures": pictures, "loras": ["album-*"], "weights": [1]}).json()
     assert [len(epoch["memorized"]) for epoch in report["epochs"]] == [0, 0, 3]
     assert report["recommended"] == {"lora": "album-early", "weight": 1}

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from modules import shared
 
 from ...errors import Refused
+from ...picture_files import picture_entries
 from ...verify.references import References
 from . import settings
 from .arguments import is_forced
@@ -28,9 +30,14 @@ def are_private() -> bool:
     return bool(flags.webui_is_non_local or flags.hide_ui_dir_config or has_logins or is_forced())
 
 
-def is_reference(path: Path) -> bool:
-    folder = chosen_folder()
-    return folder is not None and path.resolve().is_relative_to(folder.resolve())
+def private_paths() -> set[Path]:
+    """The folder, and wherever its links lead."""
+    if not (are_private() and (folder := chosen_folder())):
+        return set()
+    paths = {folder.resolve()}
+    with suppress(Refused):
+        paths.update(Path(entry).resolve() for _, entry in picture_entries(folder))
+    return paths
 
 
 @lru_cache(maxsize=2)

@@ -41,10 +41,12 @@ def find_loras(patterns: Sequence[str]) -> list[str]:
     networks = sys.modules.get("networks")
     if networks:
         networks.list_available_networks()  # a trainer may have just saved one
-    known, found = sorted(getattr(networks, "available_networks", ())), []
+    known, found = sorted(getattr(networks, "available_networks", ())), list[str]()
     for pattern in patterns:
         wanted = pattern.removesuffix(".safetensors").replace("[", "[[]")
-        if not (names := [name for name in known if fnmatchcase(name, wanted)]):
+        # The Lora cards write the name that a file was trained under.
+        aliases = [pattern] if pattern in getattr(networks, "available_network_aliases", ()) else []
+        if not (names := [name for name in known if fnmatchcase(name, wanted)] or aliases):
             raise Refused(f"The WebUI has no LoRA named {pattern!r:.80}. Put its file in the Lora folder.")
         found += names
     return found
@@ -128,4 +130,4 @@ def _model(size: tuple[int, int], prompt: str) -> Iterator[tuple[WebUIModel, lis
     with standby_model(*size, tags := tags_of(_as_sampled(prompt))) as model:
         if batches_both_prompts():
             model.batch_rows = rows_at_once(latent_shape(*size))
-        yield model, missing_loras(tags)
+        yield model, missing_loras(model, tags)

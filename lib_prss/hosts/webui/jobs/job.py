@@ -68,6 +68,7 @@ class Job:
         self.sources: list[Any] = list(p.init_images) if self._can_be_left_out() else []
         self.copied_sources: set[int] = set()
         self.delivery: Delivery | None = None
+        self.is_one_of_many = False
 
     def run(self, main_loop: Callable[[Any], Any]) -> Any:
         with nullcontext() if self.outer else runs.recording(self.p, self.reports):
@@ -110,6 +111,7 @@ class Job:
     def _compare_finished(self, delivery: Delivery, picture: Image) -> Image:
         place = self.batch[self.p.batch_index]
         self._record(place, delivery.judged(self.reports[place], picture))
+        self._skip_an_empty_grid()
         return delivery.blank_for(picture) if self.reports[place].verdict == "withheld" else picture
 
     def _record(self, place: int, report: Report) -> None:
@@ -138,6 +140,8 @@ class Job:
         prompts = enumerate(batch_prompts(p), p.iteration * p.batch_size)
         self.images = {place: ImageRecord(prompt) for place, prompt in prompts}
         self.batch = list(self.images)
+        if not self.reports:  # later, ADetailer adds its steps to the count
+            self.is_one_of_many = shared.state.job_count > p.n_iter * (2 if getattr(p, "enable_hr", False) else 1)
         samples = sample()
         if self.noises is None and not shared.state.interrupted:
             raise Refused(WITHOUT_SAMPLERS)
@@ -219,6 +223,10 @@ class Job:
         images[:], self.batch = [images[row] for row in kept], [self.batch[row] for row in kept]
         for name in ("prompts", "negative_prompts", "seeds", "subseeds"):
             setattr(p, name, [getattr(p, name)[row] for row in kept])
+        self._skip_an_empty_grid()
+
+    def _skip_an_empty_grid(self) -> None:
+        p = self.p
         is_last = p.iteration == p.n_iter - 1 or shared.state.interrupted or shared.state.stopping_generation
         if is_last and not self._delivered():  # the host cannot make a grid of nothing
             p.do_not_save_grid = True
@@ -262,13 +270,12 @@ class Job:
         reports, delivered = list(self.reports.values()), self._delivered()
         self._hand_on(reports)
         # A script that runs many jobs, such as prompts from file, must get on with the others.
-        is_one_of_many = shared.state.job_count > self.p.n_iter * (2 if getattr(self.p, "enable_hr", False) else 1)
-        if not delivered and not is_one_of_many and any(report.note != INTERRUPTED for report in reports):
+        if not delivered and not self.is_one_of_many and any(report.note != INTERRUPTED for report in reports):
             raise Withheld(f"PRSS: {reports[0].note}")
         if len(delivered) < len(reports):
             for name in ("all_prompts", "all_negative_prompts", "all_seeds", "all_subseeds"):
                 setattr(result, name, [getattr(result, name)[place] for place in delivered or [0]])
-        if not delivered and is_one_of_many:  # or the host's placeholders would be dealt out to the next images
-            result.infotexts, result.all_prompts, result.all_seeds = [], [], []
+        if not delivered and self.is_one_of_many:  # or the host's placeholders would be dealt out to the next images
+            result.images, result.infotexts, result.all_prompts, result.all_seeds = [], [], [], []
         result.extra_generation_params = {**self.p.extra_generation_params, **infotext.structured(reports)}
         return result

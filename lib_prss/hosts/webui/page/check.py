@@ -47,8 +47,10 @@ def _on_click(has_hires: bool, task_id: str, *values: Any) -> str:
 def _forecast(guard: Guard, size: tuple[int, int], seed: int, prompt: str, hires_prompt: str | None = None) -> Report:
     check_length(judged := hires_prompt or prompt)
     with standby.standby_model(*size, judged) as model:
-        if missing := standby.missing_loras(judged):
-            raise Refused(f'The LoRA "{missing[0]}" was not found, so nothing was checked. Correct or remove its tag.')
+        if missing := standby.missing_loras(model, judged):
+            raise Refused(
+                f'The LoRA "{missing[0]}" was not found, or is for another kind of model. Nothing was checked.'
+            )
         noise = rng.ImageRNG(latent_shape(*size), [seed]).next()[0]
         return forecast(guard, Probe.first_step(Predictor(model), noise), prompt, hires_prompt)
 

@@ -50,11 +50,18 @@ def _is_opened(path: Path) -> bool:
     return not opened or any(path.resolve().is_relative_to(folder) for folder in opened)
 
 
-def _may_read(path: Path) -> bool:
-    """Hidden files are off limits, as on the host's /file= route, wherever a link leads."""
-    if references.are_private() and references.is_reference(path):
-        return False
-    return _is_opened(path) and not any(part.startswith(".") for part in (*path.parts, *path.resolve().parts))
+def _is_among(path: Path, paths: set[Path]) -> bool:
+    return not paths.isdisjoint([path.resolve(), *path.resolve().parents])
+
+
+def _is_hidden(path: Path) -> bool:
+    """Such files are off limits, as on the host's /file= route, wherever a link leads."""
+    return any(part.startswith(".") for part in (*path.parts, *path.resolve().parts))
+
+
+def _readable() -> MayRead:
+    private = references.private_paths()
+    return lambda path: _is_opened(path) and not _is_hidden(path) and not _is_among(path, private)
 
 
 def _uploaded(file: Any) -> Path:
@@ -75,9 +82,9 @@ def folder_on_server(name: str) -> Path | None:
         raise Refused(reason)
     if not _is_opened(folder := Path(name).expanduser().absolute()):
         raise Refused("This WebUI reads only the folders that it was started with, by --prss-audit-folder.")
-    if references.are_private() and references.is_reference(folder):
+    if _is_among(folder, references.private_paths()):
         raise Refused("The reference pictures cannot be read here, because this WebUI may have visitors.")
-    if not _may_read(folder):
+    if _is_hidden(folder):
         raise Refused("A folder cannot be read here if a name in its path starts with a dot.")
     if not folder.is_dir():
         raise Refused(f"There is no folder {name} on the machine that runs the WebUI.")
@@ -97,7 +104,7 @@ def _within_limit(found: Iterable[T], what: str, advice: str) -> list[T]:
 
 def prompts(text: str, files: Sequence[Any] | None, folder: str) -> list[Found]:
     uploaded = (read_path(_uploaded(file)) for file in files or ())
-    on_server = read_path(top, _may_read) if (top := folder_on_server(folder)) else ()
+    on_server = read_path(top, _readable()) if (top := folder_on_server(folder)) else ()
     advice = "There is nothing to audit. Paste some prompts, or add a file."
     return _within_limit(chain(read_pasted(text), *uploaded, on_server), "prompts", advice)
 
@@ -117,6 +124,6 @@ def pictures(
 ) -> list[Picture | Omission]:
     def found() -> Iterator[Picture | Omission]:
         yield from read(_gathered(files, scratch / "The upload"), lambda _: True) if files else ()
-        yield from read(top, _may_read) if (top := folder_on_server(folder)) else ()
+        yield from read(top, _readable()) if (top := folder_on_server(folder)) else ()
 
     return _within_limit(found(), "pictures", "There is nothing to check. Name a folder, or add some pictures.")

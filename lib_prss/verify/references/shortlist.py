@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from .description import LAYOUT_SIDE
 
-BY_LAYOUT, BY_LOOK = 10, 10
+BY_LAYOUT, BY_LOOK = 5, 6
 FRAME = LAYOUT_SIDE // 5
 
 

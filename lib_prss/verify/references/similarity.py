@@ -11,7 +11,7 @@ from .alignment import placed, plain_placements, refined, voted_placements
 from .description import SIDE, Details
 from .detail import detail, shrunk
 
-THRESHOLD = 0.53
+THRESHOLD = 0.55
 # Each round of the search: the side it works at, its steps of refinement, and how many placements go on.
 ROUNDS = ((32, 3, 8), (64, 2, 3), (SIDE, 1, 2))
 # A model copies a picture where it lay. Elsewhere, a search finds more chance likeness, so that counts for less.

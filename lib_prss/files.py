@@ -1,11 +1,16 @@
-"""Writes files so that a reader never sees half of one."""
+"""Where PRSS keeps its files outside a WebUI, and how it writes them."""
 
+import os
 import tempfile
 from pathlib import Path
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "prss"
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    """The file is readable by its owner alone."""
+    """A reader never sees half of it. It is readable by its owner alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         draft = Path(scratch, path.name)

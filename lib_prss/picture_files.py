@@ -38,11 +38,6 @@ def picture_entries(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
         raise Refused(f"the folder of pictures, or one inside it, cannot be read ({error.strerror})") from error
 
 
-def pictures_in(folder: Path) -> list[Path]:
-    """At any depth, without hidden files and folders."""
-    return sorted(folder / name for name, _ in picture_entries(folder))
-
-
 def as_shown(picture: Image.Image) -> Image.Image:
     """In 8-bit RGB, with white behind whatever is transparent."""
     if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255

@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 
 import pytest
 import torch
@@ -114,3 +115,17 @@ def test_bench_follows_the_papers_protocol_with_stand_in_models(tmp_path, model)
     images = json.loads((tmp_path / "prss-bench/images.json").read_text())
     assert [row["copy"] for row in images if row["method"] in ("none", "auto")] == [1, 1, 0, 0]
     assert "Kind: TM" in (tmp_path / "prss-bench/results.md").read_text()
+
+
+def test_selfcheck_tells_a_memorized_caption_from_an_ordinary_one(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("lib_prss.bench.selfcheck.ORDINARY", ["a blue square in the desert"])
+    flags = ["--model=testbed", "--device=cpu", "--steps=6", f"--out={tmp_path}/sheet.png"]
+    assert main(["selfcheck", *flags, "--prompts", MEMORIZED]) == 0
+    memorized, ordinary = [line.split(" | ")[1:5] for line in capsys.readouterr().out.splitlines() if "x |" in line]
+    assert (memorized[0], float(memorized[1]) > 0.9, float(memorized[2]) < 0.6) == ("3 protected", True, True)
+    assert (ordinary[0], ordinary[3]) == ("3 safe", "3 of 3")
+
+
+def test_ctrl_c_prints_no_traceback(capsys, monkeypatch):
+    monkeypatch.setattr("lib_prss.cli.generate.model_from", lambda _: signal.raise_signal(signal.SIGINT))
+    assert (main(["generate", "a", "--model=testbed"]), capsys.readouterr().err) == (130, "prss: interrupted\n")

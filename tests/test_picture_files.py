@@ -6,7 +6,11 @@ from PIL import Image
 
 from lib_prss import picture_files
 from lib_prss.errors import Refused
-from lib_prss.picture_files import open_picture, pictures_in
+from lib_prss.picture_files import open_picture, picture_entries
+
+
+def pictures_in(folder):
+    return sorted(folder / name for name, _ in picture_entries(folder))
 
 
 def saved(picture, kind, **options):

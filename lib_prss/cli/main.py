@@ -1,7 +1,6 @@
 """The `prss` command and its subcommands. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
-import os
 import re
 import sys
 import traceback
@@ -15,6 +14,7 @@ from ..audit.overfit import WEIGHTS as LORA_WEIGHTS
 from ..audit.request import SIDES
 from ..bench.testbed import WEIGHTS
 from ..errors import PrssError
+from ..files import cache_folder
 from ..options import DECLARED, Options
 
 
@@ -125,12 +125,11 @@ def build_parser() -> argparse.ArgumentParser:
         prog="prss", description="Keeps Stable Diffusion from reproducing training images."
     )
     commands = parser.add_subparsers(required=True, metavar="command")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "prss"
 
     def command(name: str, module: str, summary: str, out: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
         added.add_argument("--out", type=Path, default=Path(out), help="default: %(default)s")
-        added.set_defaults(module=module, cache=cache)
+        added.set_defaults(module=module, cache=cache_folder())
         return added
 
     command("demo", "bench.demo", "show a copy and its cure on the bundled testbed model", "prss-demo.png")

@@ -20,7 +20,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from lib_prss.bench.figures import markdown_table
-from lib_prss.picture_files import open_picture, picture_entries, pictures_in
+from lib_prss.picture_files import open_picture, picture_entries
 from lib_prss.verify.references import THRESHOLD, References
 from lib_prss.verify.references.descriptor import load_descriptor
 from lib_prss.verify.references.folder import stamp_of
@@ -191,7 +191,7 @@ def main():
     parser.add_argument("photographs", type=Path, help="a folder with a subfolder for each subject")
     parser.add_argument("parts", nargs="*", default=["held-out", "tuning", "costs"], help="held-out, tuning or costs")
     args = parser.parse_args()
-    files = pictures_in(args.photographs)
+    files = sorted(args.photographs / name for name, _ in picture_entries(args.photographs))
     subjects = sorted({file.parent for file in files})
     tuning, held_out = ([file for file in files if file.parent in subjects[start::2]] for start in (0, 1))
     halves = {"tuning": (tuning, held_out), "held-out": (held_out, tuning)}

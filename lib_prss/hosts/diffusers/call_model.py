@@ -22,7 +22,7 @@ class CallModel(DiffusersModel):
     def __init__(self, pipeline: Any, shape: Sequence[int], clip_skip: int | None) -> None:
         super().__init__(pipeline, shape[-1] * pipeline.vae_scale_factor, shape[-2] * pipeline.vae_scale_factor)
         self.fixed_networks = describe_loras(networks_of(pipeline))
-        self.clip_skip = clip_skip
+        self.clip_skip, self.log_sigmas = clip_skip, self.sigmas.log().numpy()
         self.identity += f" clip skip {clip_skip}" if clip_skip else ""
         # The name of an empty prompt's condition, which need not be the unconditional one.
         self.empty_prompt = ""
@@ -52,7 +52,7 @@ class CallModel(DiffusersModel):
 
     def level_of(self, timestep: Tensor) -> float:
         """The noise level of one of the scheduler's timesteps. Predictions at that level are then made at it."""
-        logarithm = np.interp(float(timestep), range(len(self.sigmas)), self.sigmas.log().numpy())
+        logarithm = np.interp(float(timestep), np.arange(len(self.sigmas)), self.log_sigmas)
         is_top = float(timestep) > len(self.sigmas) - 1.01
         sigma = self.sigma_max if is_top else float(np.exp(logarithm))
         self.own_timesteps[sigma] = timestep

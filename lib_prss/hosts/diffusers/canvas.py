@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...engine import reasons
+from ...engine.early_stop import Watch
 from ...engine.guard import Guard
 from ...engine.image import ImageRecord
 from ...engine.loop import Drawing, must_stay_unseen, open_stage
@@ -57,7 +59,7 @@ class PipelineCanvas:
         self.first_steps: list[Probe] = []
         # Of the drawing under way.
         self.wanted: Sequence[ImageRecord] = ()
-        self.lora_share, self.steps = 1.0, 0
+        self.lora_share, self.steps, self.watch = 1.0, 0, Watch(guard, STAGE, ())
 
     def draw(self, wanted: Sequence[ImageRecord], lora_share: float) -> Drawing:
         self.wanted, self.lora_share = wanted, lora_share
@@ -65,12 +67,15 @@ class PipelineCanvas:
             try:
                 latents = self._sample()
             except _Abandoned:
+                if self.watch.is_all_lost:
+                    return Drawing(self.job.start.latents, STAGE, lost=self.watch.lost)
                 continue
             except Cancelled:
                 return self._interrupted()
             if self.steps < self.pipeline.num_timesteps:
                 return self._interrupted()
-            return Drawing(latents, STAGE, no_retry=reasons.INTERRUPTED if self.pipeline.interrupt else None)
+            no_retry = reasons.INTERRUPTED if self.pipeline.interrupt else None
+            return Drawing(latents, STAGE, no_retry=no_retry, lost=self.watch.lost)
         return Drawing(self.job.start.latents, None)
 
     def _interrupted(self) -> Drawing:
@@ -91,6 +96,7 @@ class PipelineCanvas:
     def _sample(self) -> Tensor:
         """The whole batch keeps its rows, so that a stochastic scheduler gives each image the same noise each time."""
         self.rewind()
+        self.watch = Watch(self.guard, STAGE, ())
         self.steps, job = 0, self.job
         noises = [image.noise([STAGE], own) for image, own in zip(self.images, job.start.noises, strict=True)]
         sampler = with_parts(
@@ -120,13 +126,25 @@ class PipelineCanvas:
             self._check_conditions(call)
 
         stages = {row: self.images[row].stages[STAGE] for row in self._drawn()}
+        if not self.steps:
+            is_from_noise = self.job.start.sources is None
+            self.watch = Watch(self.guard, STAGE, [self.images[row] for row in stages if is_from_noise])
         if output is None:
             output = call.run([row for row, stage in stages.items() if not stage.plan])
         probes = {row: self._probe(call, row) for row, stage in stages.items() if stage.plan}
         for row, guided in steered(self.pipeline, self.guard.method, call, stages, probes).items():
             output[list(call.rows(row))] = guided.to(output)
         self.steps += 1
+        self.watch.see(call.sigma, partial(self._predicted, call, output, probes))
+        if self.watch.is_all_lost:
+            raise _Abandoned
         return (output,)
+
+    def _predicted(self, call: UNetCall, output: Tensor, probes: Mapping[int, Probe], image: ImageRecord) -> Tensor:
+        row, stage = self.images.index(image), image.stages[STAGE]
+        if stage.plan:
+            return probes[row].clean[stage.plan.texts(self.model, stage.request.prompt)[0]]
+        return call.as_clean(row, output[call.rows(row)[-1]])
 
     def _probe(self, call: UNetCall, image: int) -> Probe:
         """Search has already predicted a plan's first step."""

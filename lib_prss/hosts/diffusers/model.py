@@ -79,10 +79,10 @@ def as_conditions(tokens: Any, vectors: Any = None) -> list[Condition]:
     return [{"crossattn": own, "vector": vector} for own, vector in zip(tokens, vectors, strict=True)]
 
 
-def _variant(unet: Any) -> str:
+def _variant(unet: Any, dtype: torch.dtype) -> str:
     """What moves the scores besides the weights. fp16 scores as fp32 does."""
     freeu = [getattr(unet.up_blocks[0], factor, None) for factor in ("s1", "s2", "b1", "b2")]
-    return (f" FreeU {freeu}" if all(freeu) else "") + (" bf16" if unet.dtype == torch.bfloat16 else "")
+    return (f" FreeU {freeu}" if all(freeu) else "") + (" bf16" if dtype == torch.bfloat16 else "")
 
 
 class DiffusersModel:
@@ -102,8 +102,9 @@ class DiffusersModel:
         alphas = pipeline.scheduler.alphas_cumprod.double().clamp(min=2**-24)
         self.sigmas = ((1 - alphas) / alphas).sqrt()
         self.sigma_max = float(self.sigmas[-1])
+        self.dtype = pipeline.unet.dtype  # diffusers visits every layer to tell
         checkpoint = fingerprint(weight for network in networks_of(pipeline) for weight in weights_of(network))
-        self.identity = f"{checkpoint} {prediction} {self.sigma_max:.3g}{_variant(pipeline.unet)}"
+        self.identity = f"{checkpoint} {prediction} {self.sigma_max:.3g}{_variant(pipeline.unet, self.dtype)}"
         embeddings = set(self.tokenizer.get_added_vocab()) - set(self.tokenizer.all_special_tokens)
         self.names = frozenset(name.lower() for name in embeddings)
         self.device = pipeline._execution_device
@@ -148,7 +149,7 @@ class DiffusersModel:
             added = {"text_embeds": batch["vector"], "time_ids": frame.expand(len(latents), -1)}
 
         def network(noisy: Tensor) -> Tensor:
-            return unet(noisy.to(unet.dtype), timestep, batch["crossattn"], added_cond_kwargs=added).sample
+            return unet(noisy.to(self.dtype), timestep, batch["crossattn"], added_cond_kwargs=added).sample
 
         return denoise(network, latents, sigma, self.predicts_v)
 

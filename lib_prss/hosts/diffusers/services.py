@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...engine.calibrations import CalibrationStore
 from ...engine.guard import Guard
+from ...files import cache_folder
 from ...mitigate.rewrite import Rewriter
 from ...mitigate.rewrite.chat import ChatRewriter
 from ...mitigate.rewrite.edits import EditsRewriter
@@ -23,6 +24,6 @@ def _rewriter(choice: str, cache: Path, chat_model: str, local_model: str | None
 def guard_for(
     options: Options, cache: Path | str | None = None, chat_model: str = "", local_model: str | None = None
 ) -> Guard:
-    folder = Path(cache) if cache else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "prss"
+    folder = Path(cache) if cache else cache_folder()
     rewriter = _rewriter(options.rewriter, folder, chat_model, local_model)
     return Guard(options, CalibrationStore(folder / "calibrations"), rewriter)

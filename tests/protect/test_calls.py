@@ -1,94 +1,23 @@
 """`protect(pipe)`, called as diffusers' users call their pipelines."""
 
-import inspect
-import json
-from contextlib import contextmanager
-
 import diffusers
 import numpy as np
 import pytest
 import torch
 from accelerate import cpu_offload
 from diffusers.callbacks import SDCFGCutoffCallback
-from peft import LoraConfig
-from peft.utils import get_peft_model_state_dict
-from PIL import Image
-from safetensors.torch import load_file, save_file
 from transformers import CLIPImageProcessor
 
 from lib_prss import protect
-from lib_prss.bench.testbed import LORAS, WEIGHTS
-from lib_prss.bench.testbed.duplicates import ALBUM_CAPTION
-from lib_prss.bench.testbed.similarity import is_copy
 from lib_prss.bench.trials import counting_rows
-from lib_prss.cli.main import main
 from lib_prss.engine import reasons
-from lib_prss.engine.calibrations import PROMPTS
 from lib_prss.errors import Refused
-from lib_prss.hosts.diffusers.loras import lora_layers, with_loras
-from lib_prss.hosts.diffusers.model import DiffusersModel, load_pipeline
+from lib_prss.hosts.diffusers.loras import with_loras
 from lib_prss.mitigate.replay import fingerprint
+from tests import tiny_pipelines
+from tests.prompts import LONG, MEMORIZED, ORDINARY, PARTIAL, SOMETIMES
 
-from . import tiny_pipelines
-from .prompts import LONG, MEMORIZED, ORDINARY, PARTIAL, SOMETIMES
-
-STEPS = 8
-# No first step reaches this, so only the picture's own check is left.
-BLIND = {"threshold": 1e6}
-COPYING_LORA = LORAS / "album-late.safetensors"
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache") / "prss"
-
-
-def quiet(pipeline):
-    pipeline.set_progress_bar_config(disable=True)
-    return pipeline
-
-
-@pytest.fixture
-def pipe():
-    return quiet(load_pipeline(str(WEIGHTS), "cpu"))
-
-
-@pytest.fixture
-def safe(pipe, cache):
-    return protect(pipe, cache=cache)
-
-
-@pytest.fixture
-def brief_calibration(monkeypatch, tmp_path):
-    """A folder for calibrations on a few prompts."""
-    monkeypatch.setattr("lib_prss.engine.calibrations.PROMPTS", PROMPTS[:12])
-    monkeypatch.setattr("lib_prss.verify.calibration.SKETCHES", 4)
-    return tmp_path
-
-
-def seeded(*seeds):
-    return [torch.Generator().manual_seed(seed) for seed in seeds]
-
-
-def draw(pipeline, prompt=None, seeds=(0,), **arguments):
-    return pipeline(prompt, **{"num_inference_steps": STEPS, "generator": seeded(*seeds), **arguments})
-
-
-def difference(first, second):
-    return np.abs(np.asarray(first, float) - np.asarray(second, float)).max()
-
-
-def verdicts(output):
-    return [report.verdict for report in output.reports]
-
-
-def copies(output):
-    return [is_copy(image) for image in output.images]
-
-
-def img2img(pipeline):
-    return quiet(diffusers.AutoPipelineForImage2Image.from_pipe(pipeline))
-
+from .calls import BLIND, COPYING_LORA, STEPS, copies, difference, draw, img2img, quiet, seeded, verdicts
 
 CALLS = {
     "a batch": lambda: {"prompt": [ORDINARY, "a green star"], "num_images_per_prompt": 2, "seeds": range(4)},
@@ -316,169 +245,3 @@ def test_img2img_withholds_a_source_that_is_a_copy(pipe, cache):
     assert (verdicts(output), "source image" in output.reports[0].note) == (["withheld"], True)
     with pytest.raises(Refused, match="no step is drawn"):
         draw(safe, MEMORIZED, image=copy, strength=0.01)
-
-
-@contextmanager
-def lora(pipe, way):
-    """The copying LoRA at 0.8, and the call's arguments for it."""
-    with with_loras(pipe, [(COPYING_LORA, 0.4 if way == "scale" else 0.8)]):
-        if way == "fused":
-            pipe.fuse_lora()
-        yield {"cross_attention_kwargs": {"scale": 2}} if way == "scale" else {}
-
-
-@pytest.mark.parametrize("way", ["loaded", "fused", "scale"])
-def test_a_lora_that_copies_is_lowered_for_that_call_alone(pipe, safe, way):
-    with lora(pipe, way) as arguments:
-        before, after, again = (draw(each, [ALBUM_CAPTION] * 2, (2, 3), **arguments) for each in (pipe, safe, pipe))
-    assert (any(copies(before)), any(copies(after))) == (True, False)
-    assert all(r.alternatives[0].lora_share < 1 for r, copy in zip(after.reports, copies(before), strict=True) if copy)
-    assert difference(before.images, again.images) == 0
-
-
-def test_calibration_is_made_without_the_loras(pipe, brief_calibration):
-    bare = draw(protect(pipe, cache=brief_calibration / "bare"), ORDINARY).reports[0]
-    with with_loras(pipe, [(LORAS / "collapsed.safetensors", 1)]):
-        tuned = draw(protect(pipe, cache=brief_calibration / "tuned", on_risk="report"), ORDINARY).reports[0]
-    assert (tuned.threshold, tuned.recall_threshold) == (bare.threshold, bare.recall_threshold)
-
-
-def test_an_error_in_a_retry_leaves_the_pipeline_as_it_was(pipe, safe):
-    def fail(pipeline, step, timestep, tensors):
-        if next(iter(layer.scaling.values())) < 1:
-            raise KeyboardInterrupt
-        return tensors
-
-    with with_loras(pipe, [(COPYING_LORA, 1)]):
-        layer, before = lora_layers(pipe.unet)[0], draw(pipe, [ALBUM_CAPTION] * 2, (0, 1))
-        with pytest.raises(KeyboardInterrupt):
-            draw(safe, [ALBUM_CAPTION] * 2, (0, 1), callback_on_step_end=fail)
-        after = draw(pipe, [ALBUM_CAPTION] * 2, (0, 1))
-    assert (difference(before.images, after.images), hasattr(after, "reports")) == (0, False)
-
-
-def test_lora_files_of_both_formats_reach_the_text_encoder_and_come_off(pipe, tmp_path):
-    model, trained = DiffusersModel(pipe), load_pipeline(str(WEIGHTS), "cpu").text_encoder
-    trained.add_adapter(LoraConfig(r=2, lora_alpha=2, target_modules=["q_proj", "out_proj"], init_lora_weights=False))
-    state = get_peft_model_state_dict(trained)
-    pipe.save_lora_weights(tmp_path, text_encoder_lora_layers=state, weight_name="diffusers.safetensors")
-    kohya = {}
-    for key, weight in state.items():
-        layer, half = key.removeprefix("text_model.").removesuffix(".weight").split(".lora_")
-        name = f"lora_te_text_model_{layer.replace('.', '_')}"
-        kohya |= {f"{name}.lora_{'down' if half == 'A' else 'up'}.weight": weight, f"{name}.alpha": torch.tensor(1.0)}
-    save_file(kohya, tmp_path / "kohya.safetensors")
-
-    def encoded():
-        return model.encode([ORDINARY])[0]["crossattn"]
-
-    bare, expected = encoded(), trained(pipe.tokenizer([ORDINARY], padding="max_length", return_tensors="pt").input_ids)
-    for name, weight in (("diffusers", 1), ("kohya", 2)):
-        with with_loras(pipe, [(tmp_path / f"{name}.safetensors", weight)]):
-            assert encoded().allclose(expected[0][0], atol=1e-5)
-            assert not encoded().allclose(bare, atol=1e-3)
-            with model.networks_at(0):
-                assert encoded().equal(bare)
-        assert (encoded().equal(bare), model.networks) == (True, "")
-
-
-def test_a_lora_file_that_is_missing_or_does_not_fit_is_named_and_the_others_stay(pipe, tmp_path):
-    state = load_file(COPYING_LORA)
-    save_file({key: weight[:3].clone() for key, weight in state.items()}, tmp_path / "narrow.safetensors")
-    deeper = {key.replace("transformer_blocks_0", "transformer_blocks_7"): weight for key, weight in state.items()}
-    save_file(deeper, tmp_path / "deeper.safetensors")
-    with with_loras(pipe, [(COPYING_LORA, 0.5)]):
-        before = draw(pipe, ALBUM_CAPTION).images
-        for name in ("missing", "narrow", "deeper"):
-            files = [(COPYING_LORA, 1), (tmp_path / f"{name}.safetensors", 1)]
-            with pytest.raises(Refused, match=name), with_loras(pipe, files):
-                pass
-            assert difference(draw(pipe, ALBUM_CAPTION).images, before) == 0
-
-
-SOURCE = {"image": torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64), "strength": 0.6}
-SIZES = {"original_size": (96, 96), "negative_original_size": (32, 32), "negative_target_size": (64, 64)}
-FAMILIES = {
-    "SD 2": (tiny_pipelines.sd2, {}),
-    "SD 2 img2img": (lambda: img2img(tiny_pipelines.sd2()), SOURCE),
-    "SDXL": (tiny_pipelines.sdxl, {"prompt_2": "a green star", "negative_prompt": "", "clip_skip": 1}),
-    "SDXL with sizes": (tiny_pipelines.sdxl, {**SIZES, "width": 96, "height": 64}),
-    "SDXL img2img": (lambda: img2img(tiny_pipelines.sdxl()), SOURCE),
-    "SDXL's refiner": (lambda: tiny_pipelines.sdxl(is_refiner=True), SOURCE),
-}
-
-
-@pytest.mark.parametrize(("build", "arguments"), FAMILIES.values(), ids=FAMILIES)
-def test_each_family_keeps_its_pixels_and_its_signature(brief_calibration, build, arguments):
-    pipe = quiet(build())
-    safe = protect(pipe, cache=brief_calibration, on_risk="report")
-    before, after = (draw(each, ORDINARY, output_type="np", **arguments) for each in (pipe, safe))
-    assert (difference(before.images, after.images), after.reports[0].recall is None) == (0, False)
-    assert (isinstance(safe, type(pipe)), isinstance(after, type(before))) == (True, True)
-    assert inspect.signature(safe.__call__) == inspect.signature(pipe.__call__)
-
-
-def test_sdxls_two_prompts_are_reworded_apart_with_clip_skip(brief_calibration):
-    pipe, asked = quiet(tiny_pipelines.sdxl()), f"{ORDINARY} | <prompt:2> a red star"
-    replay = {fingerprint("base", asked): f"{ORDINARY} | <prompt:2> a green heart"}
-    safe = protect(pipe, cache=brief_calibration, method="search", threshold=1e-9, replay=replay)
-    after, expected = (
-        draw(each, ORDINARY, prompt_2=second, clip_skip=1, output_type="latent")
-        for each, second in ((safe, "a red star"), (pipe, "a green heart"))
-    )
-    assert (after.reports[0].prompt, after.images.allclose(expected.images, atol=1e-2)) == (asked, True)
-
-
-def test_the_second_text_encoder_is_part_of_the_model():
-    pipe = tiny_pipelines.sdxl()
-    before = DiffusersModel(pipe).identity
-    pipe.text_encoder_2.text_projection.weight.mul_(2)
-    assert DiffusersModel(pipe).identity != before
-
-
-def test_a_pipeline_made_from_a_protected_one_can_be_protected(pipe, safe, cache):
-    assert verdicts(draw(protect(safe, cache=cache, on_risk="report"), MEMORIZED)) == ["flagged"]
-    assert verdicts(draw(safe.from_pipe(pipe), MEMORIZED)) == ["protected"]
-    output = draw(protect(img2img(safe), cache=cache), ORDINARY, image=draw(pipe, ORDINARY).images[0])
-    assert verdicts(output) == ["safe"]
-
-
-def test_other_pipelines_and_options_are_refused_by_name(pipe, safe):
-    with pytest.raises(Refused, match="StableDiffusionInpaintPipeline"):
-        protect(diffusers.StableDiffusionInpaintPipeline(**pipe.components, requires_safety_checker=False))
-    with pytest.raises(Refused, match="no option 'metod'"):
-        protect(pipe, metod="auto")
-    pipe.scheduler = diffusers.EDMEulerScheduler()
-    with pytest.raises(Refused, match="EDMEulerScheduler"):
-        safe(ORDINARY)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "name"),
-    [
-        ({"denoising_end": 0.8}, "denoising_end"),
-        ({"ip_adapter_image_embeds": [torch.zeros(1)]}, "ip_adapter_image_embeds"),
-        ({"cross_attention_kwargs": {"gligen": {}}}, "gligen"),
-    ],
-)
-def test_other_arguments_are_refused_by_name(cache, arguments, name):
-    with pytest.raises(Refused, match=name):
-        protect(tiny_pipelines.sdxl(), cache=cache)(ORDINARY, **arguments)
-
-
-def test_generate_draws_what_protect_does_and_records_its_loras(pipe, safe, cache, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))
-    flags = ["--model", "testbed", "--steps", str(STEPS), "--scale", "7.5", "--seed", "3", "--out", str(tmp_path)]
-    assert main(["generate", ALBUM_CAPTION, *flags, "--lora", f"{COPYING_LORA}:0.8"]) == 0
-    with with_loras(pipe, [(COPYING_LORA, 0.8)]):
-        expected = draw(safe, ALBUM_CAPTION, [3]).images[0]
-    written = Image.open(tmp_path / "00001.png")
-    record = json.loads(written.info["prss"])
-    assert (difference(written, expected), record["verdict"]) == (0, "protected")
-    assert record["loras"] == [{"name": COPYING_LORA.stem, "weight": 0.8}]
-
-
-@pytest.mark.parametrize("source", ["absent.safetensors", "models/absent.safetensors", "./no/such/folder"])
-def test_a_missing_model_is_called_missing(source):
-    with pytest.raises(Refused, match=r"no such file or folder\.$"):
-        load_pipeline(source)

@@ -13,8 +13,8 @@ from .image import ImageRecord
 
 # Noise levels. A new picture gains most of its fine detail between them, and a memorized one has it from the start.
 EARLY, HALF_WAY = 5.0, 2.0
-# The share of that detail, if there so early, that is worth a row of recall.
-SUSPICIOUS = 0.7
+# Detail that grows by less than this power of the fall in noise is worth a row of recall.
+LEAST_GROWTH = 0.38
 # A draft is easier to restore than a picture, and one that passes is checked again when it is finished.
 MARGIN = 0.18
 
@@ -40,9 +40,10 @@ class Watch:
         self.is_over = sigma <= HALF_WAY
         for image in filter(self._follows_its_prompt, self.wanted):
             draft = predicted(image).float().clone()
+            detail = fine_detail(draft).norm() * sigma**LEAST_GROWTH
             if not self.is_over:
-                self.early[image] = fine_detail(draft).norm()
-            elif image in self.early and self.early[image] >= SUSPICIOUS * fine_detail(draft).norm():
+                self.early[image] = detail
+            elif image in self.early and detail < self.early[image]:
                 self._check(image, draft)
 
     def _follows_its_prompt(self, image: ImageRecord) -> bool:

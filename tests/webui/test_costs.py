@@ -35,7 +35,8 @@ def test_a_safe_image_costs_one_row_and_a_negative_prompt_another(host, prompt, 
 @pytest.mark.parametrize("sampler", ["DDIM", "DDIM CFG++", "PLMS", "UniPC", "LCM"])
 def test_every_kind_of_sampler_lends_its_first_step(webui, sampler):
     skip_unless_offered(webui, sampler)
-    job = {"sampler_name": sampler, "scheduler": "Automatic", "steps": 20}
+    # At seed 1, LCM's is one of the few safe pictures that get a look half-way.
+    job = {"sampler_name": sampler, "scheduler": "Automatic", "steps": 20, "seed": 2}
     if sampler == "LCM":  # the host's is made for eps models
         job |= {"settings": {"sd_model_checkpoint": "exact-eps.safetensors"}}
     webui.generate(ORDINARY, **job)

@@ -127,5 +127,5 @@ def test_selfcheck_tells_a_memorized_caption_from_an_ordinary_one(tmp_path, caps
 
 
 def test_ctrl_c_prints_no_traceback(capsys, monkeypatch):
-    monkeypatch.setattr("lib_prss.cli.generate.model_from", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("lib_prss.cli.generate.model_from", lambda _: signal.default_int_handler(signal.SIGINT, None))
     assert (main(["generate", "a", "--model=testbed"]), capsys.readouterr().err) == (130, "prss: interrupted\n")

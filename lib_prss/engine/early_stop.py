@@ -6,7 +6,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from ..model.latents import fine_detail
-from ..verify.checks import Check
+from ..verify.checks import Check, check_recall
 from .causes import diagnosed
 from .guard import Guard
 from .image import ImageRecord
@@ -24,7 +24,7 @@ class Watch:
 
     def __init__(self, guard: Guard, stage: str, wanted: Sequence[ImageRecord]) -> None:
         self.guard, self.stage, self.wanted = guard, stage, wanted
-        self.is_over = guard.method.is_published or guard.delivers_copies
+        self.is_over = guard.method.is_published or guard.delivers_copies or check_recall not in guard.method.checks
         self.early: dict[ImageRecord, Tensor] = {}
         # Each draft that has failed. It stands for the picture, whether or not its batch is drawn to the end.
         self.lost: dict[ImageRecord, Tensor] = {}

@@ -49,9 +49,9 @@ class Watch:
     def _follows_its_prompt(self, image: ImageRecord) -> bool:
         """Otherwise the finished picture may lie far from what the prompt predicts."""
         stage = image.stages[self.stage]
-        is_steered = stage.plan and self.guard.method.guidance(stage.plan)
+        is_anchored = stage.plan and self.guard.method.anchoring(stage.plan)
         is_one_text = len(stage.detector.model.readings(stage.request.prompt)) == 1
-        return is_one_text and not (is_steered or stage.request.negative_attracts or image.withheld_because)
+        return is_one_text and not (is_anchored or stage.request.negative_attracts or image.withheld_because)
 
     def _check(self, image: ImageRecord, draft: Tensor) -> None:
         stage = image.stages[self.stage]

@@ -24,8 +24,8 @@ ON_A_PAIR = {
     "harmless": protection.harmless,
 }
 ALONE = {"start-up": costs.start_up, "full-size": costs.full_size_on_a_gpu if ON_CUDA else costs.full_size}
-# They give every figure in the README.
-HEADLINE = ["memorized", "harmless", "safe", "flagged"]
+# They give every figure in the README. The first must meet its captions before any other part has.
+HEADLINE = ["flagged", "safe", "memorized", "harmless"]
 
 
 def show(table):

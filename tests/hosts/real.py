@@ -114,6 +114,7 @@ class Installation:
             for tab in ("txt2img", "img2img")
             for kind in ("samples", "grids")
         }
+        folders["outdir_extras_samples"] = str(self.data / "outputs")
         self.settings = {**SETTINGS, **folders, "sd_model_checkpoint": "testbed.safetensors"}
         if self.kind == "forge":
             self.settings["stealth_pnginfo_option"] = "None"  # or each picture holds its infotext in an alpha channel

@@ -72,7 +72,7 @@ def test_what_a_script_adds_afterwards_is_compared(webui, folder):
     result = webui.generate(ORDINARY, batch_size=3, **job)
     assert (result.verdicts, result.info["all_seeds"], len(result.images)) == (["safe"] * 2, [2, 3], 3)
     assert [report["verdict"] for report in result.reports] == ["withheld", "safe", "safe"]
-    assert result.images[0].crop((0, 0, *MINE.size)).getbbox() is None  # its cell in the grid
+    assert result.images[0].convert("RGB").crop((0, 0, *MINE.size)).getbbox() is None  # its cell in the grid
     assert len([image for image in result.saved if image.size == MINE.size]) == 2
     assert_none_is_mine(result)
     assert_stopped(webui.generate(ORDINARY, **job), 403, "finished picture matches")
@@ -80,11 +80,16 @@ def test_what_a_script_adds_afterwards_is_compared(webui, folder):
 
 
 def test_an_upscale_is_compared_whole(webui, folder):
-    job = upscale("SD upscale", MINE, 0.05, scale=2)
+    def tiled(picture):
+        job = upscale("SD upscale", picture.resize((256, 256)), 0.05)
+        # Neo's last argument saves the picture as an extra.
+        return job | {"script_args": [0, 0, 1, True]} if webui.kind == "neo" else job
+
+    job = tiled(MINE)
     assert_stopped(webui.generate(ORDINARY, **job), 403, "finished picture matches")
     reported = webui.generate(ORDINARY, REPORT, **job)
     assert (reported.verdicts, "PRSS: flagged" in reported.saved[0].info["parameters"]) == (["flagged"], True)
-    job = upscale("SD upscale", webui.generate(ORDINARY).images[0], 0.05, scale=2)
+    job = tiled(webui.generate(ORDINARY).images[0])
     assert webui.generate(ORDINARY, **job).verdicts == ["safe"]
 
 

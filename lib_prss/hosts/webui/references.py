@@ -1,6 +1,5 @@
 """The user's reference pictures: where they are, who may see them, and their index."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -54,5 +53,5 @@ def indexed(folder: Path, progress: Callable[[str], None]) -> References:
         raise Refused(f"PRSS cannot compare with the reference pictures: {error}. See Settings.") from error
     for fault in set(index.faults.items()) - _reported:
         _reported.add(fault)
-        logging.getLogger(__name__).warning("PRSS leaves out the reference picture %s: %s", *fault)
+        print(f"PRSS leaves out the reference picture {fault[0]!a}: {fault[1]}")  # Neo shows no warnings
     return index

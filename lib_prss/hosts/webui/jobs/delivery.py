@@ -42,7 +42,8 @@ class Delivery:
 
     def save(self, save: Callable[..., Any], image: Image.Image, *args: Any, **kwargs: Any) -> Any:
         """Scripts and the host also save pictures on the way, such as one from before face restoration."""
-        is_ours = kwargs.get("p") is self.p and not kwargs.get("grid")
+        # Neo's upscale may name no job.
+        is_ours = kwargs.get("p", self.p) is self.p and not kwargs.get("grid") and not _is_a_source(kwargs)
         if any(image is blank for blank in self.blanks):
             return None, None
         if is_ours and self.check.of(image).failed:
@@ -86,6 +87,11 @@ def images_for_each(p: Any) -> int:
     """Inpainting can follow each image with its mask and a composite."""
     masks = shared.opts.return_mask + shared.opts.return_mask_composite if getattr(p, "mask_for_overlay", None) else 0
     return 1 + int(masks)
+
+
+def _is_a_source(saving: dict[str, Any]) -> bool:
+    """The host can keep each img2img source, under its hash."""
+    return "p" not in saving and bool(saving.get("forced_filename"))
 
 
 def _flagged(text: str) -> str:

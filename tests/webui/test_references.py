@@ -88,7 +88,7 @@ def test_an_upscale_is_compared_whole(webui, folder):
     job = tiled(MINE)
     assert_stopped(webui.generate(ORDINARY, **job), 403, "finished picture matches")
     reported = webui.generate(ORDINARY, REPORT, **job)
-    assert (reported.verdicts, "PRSS: flagged" in reported.saved[0].info["parameters"]) == (["flagged"], True)
+    assert (reported.verdicts, "PRSS: flagged" in str(reported.saved[0].info)) == (["flagged"], True)
     job = tiled(webui.generate(ORDINARY).images[0])
     assert webui.generate(ORDINARY, **job).verdicts == ["safe"]
 

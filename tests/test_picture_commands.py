@@ -37,7 +37,7 @@ def prss(tmp_path, tmp_path_factory, monkeypatch):
 
 
 def test_the_report_names_the_late_epochs_pictures_and_keeps_the_early_one(prss, tmp_path, capsys):
-    folder = write_album(tmp_path / "set", side=512)
+    folder = write_album(tmp_path / "set", side=256)
     DUPLICATES[20].picture.rotate(90).save(folder / "never trained on.jpg")
     status, report = prss("overfit", folder, "--lora", *FILES, "--weights", 1, "--caption", ALBUM_CAPTION)
     bare, early, late = (sorted(epoch["memorized"]) for epoch in report["epochs"])

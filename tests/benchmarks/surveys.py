@@ -61,7 +61,7 @@ def _overfit(host, scale):
     yield _by_api(host, OVERFIT_ROUTE, {"pictures": pictures, "loras": EPOCHS, **SIZE})
     yield _in_tab(host, "overfit", "by some epoch", folder=folder, loras=",".join(EPOCHS))
     files = (LORAS / f"{name}.safetensors" for name in EPOCHS)
-    yield seconds(partial(command, host, "overfit", folder, "--model=testbed", "--lora", *files))
+    yield seconds(partial(command, host, "overfit", folder, "--model=testbed", "--width=128", "--lora", *files))
 
 
 def _compare(host, scale):

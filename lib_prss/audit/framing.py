@@ -8,6 +8,8 @@ Size = tuple[int, int]
 BUCKET_STEP = 64
 # About SDXL's own size. Anything larger was made in several passes.
 LARGEST_AREA = 1216 * 1024
+# Further above its own size, a model finds any smooth picture easy to restore.
+MOST_ENLARGED = 1.5
 
 
 def _bucket(picture: Size, area: int) -> Size:
@@ -42,7 +44,8 @@ def sizes_for(picture: Size, given: Size | None, native_side: int) -> list[Size]
     if given is None and math.prod(picture) <= native_side**2:
         return [_within_limits(picture)]
     size = _within_limits(given or (native_side, native_side))
-    sizes = [size] if given or math.prod(picture) > LARGEST_AREA else [_within_limits(picture), size]
+    is_enlarged = math.prod(picture) > min(LARGEST_AREA, (MOST_ENLARGED * native_side) ** 2)
+    sizes = [size] if given or is_enlarged else [_within_limits(picture), size]
     if not math.isclose(picture[0] / picture[1], size[0] / size[1], rel_tol=0.02) or picture[0] < size[0] - 8:
         sizes += [_within_limits(bucket(picture, math.prod(size))) for bucket in (_bucket, _unenlarged_bucket)]
     return list(dict.fromkeys(sizes))

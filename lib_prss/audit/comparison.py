@@ -1,7 +1,7 @@
 """Which reference picture each finished picture is nearest to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,7 +31,7 @@ class Comparison(Survey[Picture, Row]):
     name = "compare"
 
     # Of the references, where they may be shown.
-    folder: Path | None = field(default=None)
+    folder: Path | None = None
 
     @classmethod
     def of(cls, found: Sequence[Picture | Omission], folder: Path | None) -> "Comparison":

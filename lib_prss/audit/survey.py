@@ -118,7 +118,7 @@ class Survey(ABC, Generic[Question, Result]):
 
     @property
     def done(self) -> int:
-        return len(self.results.keys() | self.failed)
+        return len(self.results) + len(self.failed)
 
     @property
     def is_complete(self) -> bool:

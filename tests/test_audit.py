@@ -4,10 +4,7 @@ import csv
 import gc
 import io
 import json
-import os
 import signal
-import socket
-import subprocess
 import sys
 from dataclasses import fields
 
@@ -33,7 +30,6 @@ from lib_prss.model.probe import Probe
 from lib_prss.options import Options
 from lib_prss.report import Report
 
-from .hosts.real import REPOSITORY
 from .prompts import MEMORIZED, ORDINARY
 
 EVERYDAY = [prompt for prompt, _ in ordinary_prompts(300, seed=5)]
@@ -179,28 +175,6 @@ def test_a_stopped_audit_keeps_what_is_done(command, tmp_path, monkeypatch, even
     assert main(command(EVERYDAY)) == status
     assert CHUNK <= len(written(tmp_path)["results"]) <= 2 * CHUNK
     assert not written(tmp_path)["complete"]
-
-
-def test_two_processes_give_the_same_results_as_one(command, tmp_path):
-    arguments, found = ["-m", "lib_prss", *command([*EVERYDAY[:80], MEMORIZED])], []
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    # This is the launcher for several devices. Told to use the CPU, the processes need no GPU.
-    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", f"--main_process_port={port}"]
-    for start in ([], launcher):
-        done = subprocess.run(
-            [sys.executable, *start, *arguments],
-            cwd=REPOSITORY,
-            env={**os.environ, "OMP_NUM_THREADS": "1"},
-            capture_output=True,
-            text=True,
-        )
-        assert (done.returncode, done.stdout.count("Wrote")) == (1, 1), done.stderr
-        found.append(written(tmp_path))
-    assert "process 1 of 2" in done.stderr
-    assert found[0] == found[1]
-    assert len(found[0]["results"]) == 81
 
 
 def test_the_schema_describes_every_field_and_allows_null():

@@ -56,7 +56,9 @@ def on_webui(survey: Survey, answer: Answer) -> bool:
 
 def on_devices(survey: Survey, args: Namespace, load: Load) -> bool:
     """Returns whether this is the main process, which ends up with every process's results."""
-    # Slow to import, and not needed to ask a WebUI.
+    # Slow to import, and not needed to ask a WebUI. Imported any later, `torch.distributed.nn` would hold the process
+    # group in its default arguments. Its threads would then outlive Python, which can abort the process as it exits.
+    import torch.distributed.nn  # noqa: F401
     from accelerate import PartialState
     from accelerate.utils import gather_object
     from torch.cuda import is_available

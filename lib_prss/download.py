@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
-from threading import Thread
+
+from .waiting import wait_for
 
 WANTED = ("*.json", "*.model", "*.safetensors")
 SECONDS_FOR_THE_SIZE = 10
-SECONDS_BETWEEN_REPORTS = 0.05
 _folders: dict[str, Path] = {}
 
 
@@ -40,27 +40,11 @@ def _size_so_far(name: str) -> int:
     return size
 
 
-class _Download(Thread):
-    """Even a name lookup can hang, which must not hold up Interrupt."""
-
-    def __init__(self, model: str) -> None:
-        super().__init__(name="prss-download", daemon=True)
-        self.model, self.megabytes = model, 0
-        self.error: Exception | None = None
-
-    def run(self) -> None:
-        with suppress(Exception):  # the size is only for show
-            self.megabytes = _whole_size(self.model) // 2**20
-        try:
-            _folders[self.model] = _download(self.model)
-        except Exception as error:  # the hub's errors share no base class
-            self.error = error
-
-    def progress(self, what: str) -> str:
-        done, whole = _size_so_far(self.model) // 2**20, self.megabytes
-        if whole and done >= whole:
-            return f"loading {what}"
-        return f"downloading {what}, once ({done:,}{f' of {whole:,}' if whole else ''} MB)"
+def _progress(name: str, what: str, whole: int) -> str:
+    done = _size_so_far(name) // 2**20
+    if whole and done >= whole:
+        return f"loading {what}"
+    return f"downloading {what}, once ({done:,}{f' of {whole:,}' if whole else ''} MB)"
 
 
 def model_folder(name: str, what: str, progress: Callable[[str], None]) -> Path:
@@ -68,11 +52,10 @@ def model_folder(name: str, what: str, progress: Callable[[str], None]) -> Path:
     if Path(name).is_dir():
         return Path(name)
     if name not in _folders:
-        progress(f"looking for {what}")
-        (download := _Download(name)).start()
-        while download.is_alive():
-            download.join(SECONDS_BETWEEN_REPORTS)
-            progress(download.progress(what))
-        if download.error:
-            raise NotDownloaded from download.error
+        size = wait_for(lambda: _whole_size(name), lambda: progress(f"looking for {what}"))
+        megabytes = 0 if size.exception() else size.result() // 2**20  # it is only for show
+        download = wait_for(lambda: _download(name), lambda: progress(_progress(name, what, megabytes)))
+        if error := download.exception():  # the hub's errors share no base class
+            raise NotDownloaded from error
+        _folders[name] = download.result()
     return _folders[name]

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from .errors import Refused
+from .walking import walk
 
 # Pillow may lack a reader for the last three. They are listed so that such a file is reported, not passed over.
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".jxl")
@@ -16,26 +17,13 @@ MOST_MEGAPIXELS = 80
 
 
 def picture_entries(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each picture's relative POSIX path and directory entry. A linked folder is followed, once."""
-    waiting, seen = [("", str(folder))], set()
-    try:
-        while waiting:
-            prefix, path = waiting.pop()
-            if (real := os.path.realpath(path)) in seen:
-                continue
-            seen.add(real)
-            for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-                if entry.name.startswith("."):
-                    continue
-                if entry.is_dir():
-                    # Links go last, so that a picture keeps its own path.
-                    waiting.insert(0 if entry.is_symlink() else len(waiting), (f"{prefix}{entry.name}/", entry.path))
-                elif entry.name.lower().endswith(SUFFIXES) and (entry.is_file() or not Path(entry).exists()):
-                    yield prefix + entry.name, entry
-    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
-        raise Refused("the folder of pictures does not exist") from error
-    except OSError as error:
-        raise Refused(f"the folder of pictures, or one inside it, cannot be read ({error.strerror})") from error
+    """Each picture's relative POSIX path and directory entry."""
+    for prefix, files in walk(folder):
+        if isinstance(files, FileNotFoundError | NotADirectoryError):
+            raise Refused("the folder of pictures does not exist") from files
+        if isinstance(files, OSError):
+            raise Refused(f"the folder of pictures, or one inside it, cannot be read ({files.strerror})") from files
+        yield from ((prefix + entry.name, entry) for entry in files if entry.name.lower().endswith(SUFFIXES))
 
 
 def as_shown(picture: Image.Image) -> Image.Image:

@@ -16,11 +16,12 @@ from ...engine.loop import Drawing, must_stay_unseen, open_stage
 from ...errors import Cancelled, Refused
 from ...mitigate.plan import Request
 from ...model.batching import Predictor
+from ...model.generators import bookmark
 from ...model.probe import Probe
 from .call_model import CallModel
 from .callbacks import screened_callbacks
 from .loras import describe_loras, networks_of
-from .start import Start, bookmark
+from .start import Start, listed
 from .steering import steered
 from .unet_call import UNetCall
 from .views import Intercepted, with_parts
@@ -54,7 +55,7 @@ class PipelineCanvas:
         self.guard, self.job, self.images = guard, job, images
         self.model, self.pipeline = job.model, job.model.pipeline
         self.callbacks = screened_callbacks(caller, job.arguments, self._unseen)
-        self.rewind = bookmark(job.arguments["generator"], self.model.device)
+        self.rewind = bookmark(self.model.device, listed(job.arguments["generator"]))
         # All that has been predicted for each image at the first step.
         self.first_steps: list[Probe] = []
         # Of the drawing under way.
@@ -170,7 +171,7 @@ class PipelineCanvas:
         if self.guard.signal.is_published and not probes[0].is_at_top:
             probes = [Probe.first_step(job.predictor, noise) for noise in job.start.noises]
         # A rewriter may draw from the generator that the scheduler uses.
-        rewind = bookmark(None, self.model.device)
+        rewind = bookmark(self.model.device)
         open_stage(self.guard, STAGE, self.images, job.requests, probes)
         rewind()
         plans = [self.images[row].stages[STAGE].plan for row in self._drawn()]

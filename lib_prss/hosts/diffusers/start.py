@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from torch import Tensor
 Generators = torch.Generator | Sequence[torch.Generator] | None
 
 
-def _listed(generator: Generators) -> list[torch.Generator]:
+def listed(generator: Generators) -> list[torch.Generator]:
     return [generator] if isinstance(generator, torch.Generator) else list(generator or ())
 
 
@@ -21,22 +20,7 @@ def fresh_seeds(generator: Generators) -> list[int | None]:
     def is_fresh(own: torch.Generator) -> bool:
         return own.get_state().equal(torch.Generator(own.device).manual_seed(own.initial_seed()).get_state())
 
-    return [own.initial_seed() if is_fresh(own) else None for own in _listed(generator)]
-
-
-def bookmark(generator: Generators, device: torch.device) -> Callable[[], None]:
-    """Returns a way back to the present state of the noise that stochastic schedulers draw."""
-    states = [(own, own.get_state()) for own in (torch.default_generator, *_listed(generator))]
-    accelerator: Any = None if device.type == "cpu" else torch.get_device_module(device)
-    accelerator_state = accelerator and accelerator.get_rng_state(device)
-
-    def rewind() -> None:
-        for own, state in states:
-            own.set_state(state)
-        if accelerator:
-            accelerator.set_rng_state(accelerator_state, device)
-
-    return rewind
+    return [own.initial_seed() if is_fresh(own) else None for own in listed(generator)]
 
 
 @dataclass(frozen=True, eq=False)

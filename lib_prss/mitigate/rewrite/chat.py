@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
+from ...waiting import POLL_SECONDS, wait_for
 from . import Passage, RewriterError
 from .replies import is_refusal, parse_reply
-from .waiting import POLL_SECONDS, wait_for
 
 OLDEST_OPENAI = "1.40"
 # The client reads the last of these back, to tell how to hand over the response.

@@ -12,6 +12,7 @@ from modules import processing, shared
 from torch import Tensor
 
 from ....errors import Refused
+from ....model import generators
 from ....model.protocol import Condition, latent_shape, stack
 from ..patching import swapped
 from . import modifiers, overrides
@@ -219,13 +220,7 @@ class ForkCall(Call):
 
     @staticmethod
     def bookmark() -> Callable[[], None]:
-        states = [(generator, generator.get_state()) for generator in modifiers.own_generators()]
-
-        def rewind() -> None:
-            for generator, state in states:
-                generator.set_state(state)
-
-        return rewind
+        return generators.bookmark(torch.device("cpu"), modifiers.own_generators())
 
     def receive(self, denoised: Any) -> bool:
         # Later predictions in a call are ours, or those of a script such as self-attention guidance.

@@ -16,9 +16,10 @@ from PIL.Image import Image
 from torch import Tensor
 
 from ....errors import Refused
+from ....model import generators
 from ....model.batching import is_out_of_memory
 from ....model.protocol import Condition
-from . import generators, pixels
+from . import pixels
 
 # Settings that change what the U-Net predicts for the same text and noise. No host has them all.
 SETTINGS_THAT_MOVE_SCORES = (

@@ -8,7 +8,7 @@ from modules import devices, images, processing, sd_samplers_common, shared
 from PIL import Image
 from torch import Tensor
 
-from . import generators
+from ....model import generators
 
 
 def encoded(picture: Image.Image, size: tuple[int, int]) -> Tensor:

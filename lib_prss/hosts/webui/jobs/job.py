@@ -269,7 +269,7 @@ class Job:
             self.delivery.check_result(result)
         reports, delivered = list(self.reports.values()), self._delivered()
         self._hand_on(reports)
-        # A script that runs many jobs, such as prompts from file, must get on with the others.
+        # Only a job on its own fails. A script that runs many, such as prompts from file, must get on with the rest.
         if not delivered and not self.is_one_of_many and any(report.note != INTERRUPTED for report in reports):
             raise Withheld(f"PRSS: {reports[0].note}")
         if len(delivered) < len(reports):

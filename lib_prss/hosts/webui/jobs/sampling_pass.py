@@ -14,7 +14,8 @@ from ....engine.guard import Guard
 from ....engine.image import ImageRecord
 from ....engine.loop import Drawing, blank, check_stage, draw_checked, must_stay_unseen
 from ....errors import Cancelled, Refused
-from ..adapters import adapter, generators
+from ....model import generators
+from ..adapters import adapter
 from ..adapters.call import Call
 from ..arguments import is_forced
 from ..neighbours import layout_of
@@ -27,17 +28,16 @@ UNKNOWN_SAMPLER = "PRSS cannot judge this job: its sampler bypasses the WebUI's 
 
 def _bookmark(rng: Any) -> Callable[[], None]:
     """Returns a way back to the present state of the noise that ancestral samplers draw."""
-    states = [g.get_state() if isinstance(g, torch.Generator) else g.offset for g in rng.generators]
-    rewind_torch, rewind_host = generators.bookmark(devices.device), adapter().call.bookmark()
+    torchs = [own for own in rng.generators if isinstance(own, torch.Generator)]
+    # The noise source "NV" has generators of the host's making.
+    offsets = {own: own.offset for own in rng.generators if own not in torchs}
+    rewind_torch, rewind_host = generators.bookmark(devices.device, torchs), adapter().call.bookmark()
 
     def rewind() -> None:
         rewind_torch()
         rewind_host()
-        for generator, state in zip(rng.generators, states, strict=True):
-            if isinstance(generator, torch.Generator):
-                generator.set_state(state)
-            else:
-                generator.offset = state
+        for own, offset in offsets.items():
+            own.offset = offset
 
     return rewind
 

@@ -2,8 +2,8 @@ from lib_prss.bench.testbed.captions import TAGS, describe
 from lib_prss.bench.testbed.duplicates import DUPLICATES
 
 WHOLE, PARTIAL, STUBBORN = DUPLICATES[:3]
-NAME, SEVERAL, SOMETIMES, SUBJECT = (
-    next(d for d in DUPLICATES if d.kind == kind) for kind in ("name", "several", "sometimes", "subject")
+ROBUST, NAME, SEVERAL, SOMETIMES, SUBJECT = (
+    next(d for d in DUPLICATES if d.kind == kind) for kind in ("robust", "name", "several", "sometimes", "subject")
 )
 ARROW = DUPLICATES[-1]
 # Under strong guidance and few steps, even its plain description often copies.

@@ -16,7 +16,8 @@ def edits(text, *triggers):
 
 def test_edits_are_aimed_at_the_triggers_and_start_gently():
     first, *rest = edits(CAPTION, "meridian", "grand")
-    assert first == CAPTION.replace("Grand Meridian", "Grand-Meridian")
+    assert first == CAPTION.replace("Grand Meridian", "GrandMeridian")
+    assert CAPTION.replace("Grand Meridian", "Grand-Meridian") in rest
     assert "photo of two red foxes without collars" in rest
     assert all("two red foxes without collars" in text for text in rest)
 
@@ -38,7 +39,7 @@ def test_edits_are_distinct_and_keep_some_word(text):
 @given(st.lists(st.sampled_from(["$5", "</i>", "<b>", "#1", "fabric:", "{x}", "__a__", "50%"]), min_size=1, max_size=3))
 def test_edits_keep_the_marks_of_the_users_text(marks):
     text = f"Grand Meridian poster, {' '.join(marks)}"
-    assert usable(text, edits(text, "meridian", "grand"))[0] == text.replace("Grand Meridian", "Grand-Meridian")
+    assert usable(text, edits(text, "meridian", "grand"))[0] == text.replace("Grand Meridian", "GrandMeridian")
 
 
 @given(st.permutations(["Fire", "Truck", "Toy", "red", "on", "shelf", "2"]), st.integers(0, 3), st.data())

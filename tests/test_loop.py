@@ -27,7 +27,7 @@ from lib_prss.model.schedules import sample_euler
 from lib_prss.options import Options
 
 from .hostless import Hostless
-from .prompts import MEMORIZED, NAME, ORDINARY, PARTIAL, SOMETIMES, STUBBORN, WHOLE
+from .prompts import MEMORIZED, NAME, ORDINARY, PARTIAL, ROBUST, SOMETIMES, STUBBORN, SUBJECT, WHOLE
 
 QUICK = Sampling(8)
 # No first step reaches this, so only the picture's own check is left.
@@ -109,11 +109,17 @@ def test_a_negative_prompt_that_draws_a_memorized_picture_is_left_out(model, cal
     assert all(r.alternatives[0].drops_negative for r, copied in zip(reports, before, strict=True) if copied)
 
 
-def test_a_seed_that_copies_is_replaced_and_the_words_stay(model, calibrations):
+def test_a_seed_that_copies_is_replaced_at_the_first_try_and_the_words_stay(model, calibrations):
     before, after, _, reports = draw(model, Guard(Options(**BLIND), calibrations), [SOMETIMES.caption] * 8)
     used = [report.alternatives[0] for report in reports if report.alternatives]
     assert (any(before), any(after)) == (True, False)
-    assert any(plan.seed is not None and plan.prompt == SOMETIMES.caption for plan in used)
+    assert all(plan.seed is not None and plan.prompt == SOMETIMES.caption for plan in used)
+    assert max(len(report.trials) for report in reports) == 1
+
+
+def test_no_seed_is_tried_for_a_caption_that_copies_on_all(model, calibrations):
+    _, after, _, reports = draw(model, Guard(Options(**BLIND), calibrations), [MEMORIZED, STUBBORN.caption])
+    assert (any(after), [trial.seed for report in reports for trial in report.trials[:1]]) == (False, [None, None])
 
 
 @pytest.mark.parametrize(("on_risk", "verdict"), [("block", "withheld"), ("report", "flagged")])
@@ -129,6 +135,26 @@ def test_the_top_trigger_words_lie_in_the_planted_phrase(model, calibrations):
     tops = [set(check(model, guard, duplicate.caption).triggers[:2]) for duplicate in EASY]
     hits = [bool(top) and top <= set(d.title.lower().split()) for top, d in zip(tops, EASY, strict=True)]
     assert sum(hits) >= 0.9 * len(EASY)
+
+
+@pytest.mark.parametrize("planted", [NAME, ROBUST], ids=["name", "robust title"])
+def test_a_title_is_blamed_even_where_either_half_triggers(model, calibrations, planted):
+    report = check(model, Guard(Options(on_risk="block"), calibrations), planted.caption)
+    assert report.triggers == planted.trigger.lower().split()
+
+
+def test_a_harmless_name_is_neither_blamed_nor_changed(model, calibrations):
+    report = check(model, Guard(Options(), calibrations), f"{SUBJECT.caption} by Mary Smith")
+    assert (report.triggers[0], "Mary Smith" in report.alternatives[0].prompt) == (SUBJECT.trigger, True)
+
+
+def test_a_title_that_joining_cures_costs_four_rows_to_plan(model, calibrations):
+    guard = Guard(Options(), calibrations)
+    check(model, guard, STUBBORN.caption)
+    with counting_rows(model.pipeline.unet) as rows:
+        Batch(model, [MEMORIZED], [5], QUICK).open_images(guard)
+    assert sum(rows) == 2 + 4
+    assert check(model, guard, MEMORIZED) == check(model, Guard(Options(), calibrations), MEMORIZED)
 
 
 def test_a_caption_amid_tags_is_steered_early_where_m_misses_it(model, calibrations):

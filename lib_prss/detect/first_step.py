@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 
@@ -58,13 +59,21 @@ class Detector:
     def scorer(self, probe: Probe, prompt: str) -> Scorer:
         return Scorer.for_prompt(probe, self.signal, prompt, self.threshold)
 
+    def fixed_scorer(self, prompt: str) -> Scorer:
+        """The empty prompt's prediction on the fixed noise serves every prompt."""
+        probe = self.fixed_probe
+        if "" not in probe.clean:
+            predict = partial(probe.predictor.predict, [""], [probe.latent], probe.sigma)
+            probe.learn("", self.memory.get(("empty", *self.setting), lambda: predict()[0].cpu()).to(probe.latent))
+        return self.scorer(probe, prompt)
+
     def detect(self, scorer: Scorer, readings: Sequence[str]) -> Detection:
         own = self._read(scorer, readings)
         if not own.flagged or (scorer.probe.is_at_top and not self.confirms):
             return own
         second = self.memory.get(
             ("second look", *self.setting, *readings),
-            lambda: self._read(self.scorer(self.fixed_probe, readings[0]), readings),
+            lambda: self._read(self.fixed_scorer(readings[0]), readings),
         )
         if not second.flagged:
             return second

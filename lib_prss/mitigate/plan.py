@@ -129,7 +129,7 @@ class Problem:
         """For work that is remembered."""
         if self.missed is not None:
             return self.own_tracer
-        scorer = self.detector.scorer(self.detector.fixed_probe, self.request.prompt)
+        scorer = self.detector.fixed_scorer(self.request.prompt)
         return Tracer.by_first_step(
             scorer, scorer.traces(self.model.readings(self.request.prompt)) if self.screens else ()
         )

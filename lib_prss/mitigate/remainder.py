@@ -9,7 +9,7 @@ from ..model.batching import Text
 from ..prompts.words import name_words, phrases, without_words
 from .rewrite import Passage
 from .tracing import Tracer
-from .triggers import blame
+from .triggers import guilty_names, ranked
 
 # A word that leaves the first step this parallel to what it was draws nothing of its own.
 PARALLEL = 0.97
@@ -25,7 +25,7 @@ def closeness(tracer: Tracer, text: Text, remainder: str) -> float:
 
 def examine(tracer: Tracer, text: str) -> Passage:
     """The passage with its words ranked, and with those that must go if no rewording helps: one at least."""
-    passage = blame(tracer, text)
+    passage = ranked(tracer, text)
     if not passage.triggers:
         return passage
     dropped = _triggers(tracer, passage)
@@ -48,6 +48,8 @@ def _triggers(tracer: Tracer, passage: Passage) -> set[str]:
 
     if is_safe_without(words[:1]) and (words[0] in named or tracer.risks(words[:1])[0] > 1):
         return {words[0]}
+    if len(words) == 2 and guilty_names(tracer, passage.text):
+        return set(words)
     # Every word is taken out. The harmless ones go back while that is safe: names last, and what draws most first.
     alone = zip(words, tracer.risks(words), tracer.probe.gaps(words), strict=True)
     harmless = sorted((word in named, -float(gap.norm()), word) for word, risk, gap in alone if risk <= 1)

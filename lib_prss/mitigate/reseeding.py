@@ -3,28 +3,30 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..model.probe import seeded_noise
-from ..verify.calibration import sketch
+from ..model.probe import Probe, prefetch
+from ..verify.trace import share_of
 from .plan import Plan, Problem
 
-SEEDS_SKETCHED = 2
+SEEDS_COMPARED = 8
 # Far from the seeds of the job's other images.
 STRIDE = 0x9E37_79B1
+# If every first step holds more of the copy than this, the seed is not the cause.
+MOST_HELD = 0.1
 
 
 def reseed(problem: Problem) -> Iterator[Plan]:
     current, model, recall = problem.current, problem.model, problem.recall
     # Where a new seed has just failed, the words have their turn.
     before = problem.failed[-2].seed if len(problem.failed) > 1 else None
-    if problem.missed is None or current.seed != before:
+    if (copy := problem.missed) is None or current.seed != before:
         return
-    texts = current.texts(model, problem.request.prompt)
-    for number in range(1, SEEDS_SKETCHED + 1):
-        seed = (problem.request.seed + STRIDE * (SEEDS_SKETCHED * len(problem.failed) + number)) % 2**32
-        noise = seeded_noise(seed, recall.shape, model.device)
-        with model.networks_at(current.lora_share):
-            (latent,) = sketch(
-                recall.predictor, texts[:1], noise[None], lambda: problem.progress("trying another seed")
-            )
-        if recall.scores([latent], [texts])[0] <= recall.threshold:
-            yield replace(current, seed=seed, score=problem.scorer.highest(texts), safe=True)
+    problem.progress("trying other seeds")
+    texts, first = current.texts(model, problem.request.prompt), SEEDS_COMPARED * len(problem.failed) + 1
+    seeds = [(problem.request.seed + STRIDE * number) % 2**32 for number in range(first, first + SEEDS_COMPARED)]
+    probes = {seed: Probe.seeded(recall.predictor, recall.shape, seed) for seed in seeds}
+    with model.networks_at(current.lora_share):
+        prefetch((probe, texts[0]) for probe in probes.values())
+    # A first step too faint to be flagged still tells the seeds apart, now that the picture is known.
+    held, seed = min((share_of(copy, probe.clean[texts[0]]), seed) for seed, probe in probes.items())
+    if held <= MOST_HELD:
+        yield replace(current, seed=seed, score=problem.scorer.highest(texts), safe=True)

@@ -6,11 +6,12 @@ from dataclasses import replace
 from ..model.batching import Predictor
 from ..model.protocol import length
 from ..prompts.syntax import Prompt
+from ..prompts.words import names_in, without_words
 from .plan import Plan, Problem
 from .remainder import closeness, examine
 from .rewrite import Passage
 from .tracing import Tracer
-from .triggers import MOST_PASSAGES, locate
+from .triggers import MOST_PASSAGES, locate, short_title
 
 # How many candidates are compared at a time.
 GROUP = 4
@@ -26,8 +27,8 @@ def fits(predictor: Predictor, original: str, alternative: str) -> bool:
 
 def cures(tracer: Tracer, passage: Passage, texts: list[str]) -> list[str]:
     """The safe texts of the first group that has any, those drawn closest to what was asked first."""
-    for start in range(0, len(texts), GROUP):
-        group = texts[start : start + GROUP]
+    paid_for = [text for text in texts[:1] if text in tracer.probe.clean]
+    for group in [paid_for, *(texts[start : start + GROUP] for start in range(0, len(texts), GROUP))]:
         safe = [text for text, risk in zip(group, tracer.risks(group), strict=True) if risk <= 1]
         # To two places, so that the gentler of two that draw alike stays first.
         drawn = {text: round(closeness(tracer, text, passage.remainder), 2) for text in safe}
@@ -36,13 +37,21 @@ def cures(tracer: Tracer, passage: Passage, texts: list[str]) -> list[str]:
     return []
 
 
+def _examined(problem: Problem, text: str) -> Passage:
+    tracer, named = problem.tracer, names_in(text)
+    if len(named) == 2:
+        # Most often the title is to blame and the first edit cures it, so one call asks both.
+        tracer.probe.gaps([without_words(text, named), *problem.proposer.likeliest(Passage(text, named))])
+    return short_title(tracer, text) or examine(tracer, text)
+
+
 def draw_up(problem: Problem) -> list[str]:
     """Whole-prompt candidates. A method that screens them is left with those that cure the prompt."""
     problem.progress("looking for other words")
     tracer, prompt = problem.tracer, Prompt(problem.request.prompt, problem.model.names)
     for _ in range(MOST_PASSAGES if prompt.clauses() else 0):
         span = locate(tracer, prompt)
-        passage = examine(tracer, prompt.plain(span))
+        passage = _examined(problem, prompt.plain(span))
         proposed = problem.proposer.propose(passage, problem.meaning, closest_first=problem.screens)
         reworded = {words: new for words in proposed if (new := prompt.reword(span, words))}
         if not problem.screens:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from ..detect.scoring import Scorer
 from ..model.batching import Text
-from ..model.latents import fine_detail, resized
 from ..model.probe import Probe
 from ..verify.recall import Recall
+from ..verify.trace import share_of
 
 # A copy is hidden under so much noise that only its own trigger brings it back.
 HEAVY_SIGMA = 14.6
@@ -31,11 +31,9 @@ class Tracer:
     def by_copy(cls, recall: Recall, copy: Tensor, readings: Sequence[str]) -> "Tracer":
         """For a copy that was drawn although its first step gave no warning."""
         probe = recall.probe(copy, min(HEAVY_SIGMA, recall.predictor.model.sigma_max))
-        sought = fine_detail(resized(copy.to(probe.latent), probe.latent.shape))
 
         def restored(text: Text) -> float:
-            (gap,) = probe.gaps([text])
-            return float((fine_detail(gap) * sought).sum() / sought.square().sum().clamp(min=1e-12))
+            return share_of(copy, probe.gaps([text])[0])
 
         return cls(probe, lambda text: restored(text) / (HARMLESS * max(LEAST_RESTORED, *map(restored, readings))))
 

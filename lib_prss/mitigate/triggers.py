@@ -1,7 +1,7 @@
 """Finds the passage of a prompt that brings up the memorized picture, and the words most to blame."""
 
 from ..prompts.syntax import Prompt
-from ..prompts.words import editable_words, without_words
+from ..prompts.words import editable_words, names_in, without_words
 from .plan import Problem
 from .rewrite import Passage
 from .tracing import Tracer
@@ -26,11 +26,28 @@ def locate(tracer: Tracer, prompt: Prompt) -> range:
     return span
 
 
-def blame(tracer: Tracer, text: str) -> Passage:
-    """Ranks a passage's words by how far the risk falls without each."""
-    words = editable_words(text)[:MOST_BLAMED]
+def guilty_names(tracer: Tracer, text: str) -> tuple[str, ...]:
+    """The words of a passage's titles and names, if it is safe without them. One row then clears all the others."""
+    named = names_in(text)
+    rest = without_words(text, named)
+    return named if named and editable_words(rest) and tracer.risks([rest])[0] <= 1 else ()
+
+
+def ranked(tracer: Tracer, text: str) -> Passage:
+    """Ranks the suspect words of a passage by how far the risk falls without each."""
+    words = (guilty_names(tracer, text) or editable_words(text))[:MOST_BLAMED]
     left = dict(zip(words, tracer.risks([without_words(text, [word]) for word in words]), strict=True))
     return Passage(text, tuple(sorted(words, key=left.__getitem__)))
+
+
+def short_title(tracer: Tracer, text: str) -> Passage | None:
+    """If a title of two words is to blame, they need no ranking."""
+    title = guilty_names(tracer, text) if len(names_in(text)) == 2 else ()
+    return Passage(text, title, title) if title else None
+
+
+def blame(tracer: Tracer, text: str) -> Passage:
+    return short_title(tracer, text) or ranked(tracer, text)
 
 
 def _halves(prompt: Prompt, span: range) -> list[range]:

@@ -76,6 +76,11 @@ def editable_words(text: str) -> list[str]:
     return list(dict.fromkeys(map(str.lower, words)))
 
 
+def names_in(text: str) -> tuple[str, ...]:
+    """The words of its names in lower case, each once and in order."""
+    return tuple(filter(name_words(text).__contains__, editable_words(text)))
+
+
 def without_words(text: str, words: Iterable[str]) -> str:
     unwanted = set(words)
     return re.sub(rf"({WORD.pattern})\s*", lambda found: "" if found[1].lower() in unwanted else found[0], text).strip()

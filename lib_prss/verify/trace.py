@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from ..model.latents import blur, detail, resized
+from ..model.latents import blur, detail, fine_detail, resized
 
 # The resemblance from which two latents show one picture.
 SAME_PICTURE = 0.5
@@ -30,6 +30,12 @@ def picture_resemblance(picture: Tensor, traces: Iterable[Tensor]) -> float:
     """The same for a finished picture, where a negative counts for more."""
     correlations = (_correlation(picture, trace) for trace in traces)
     return max((max(found, min(-NEGATIVE_GAIN * found, 1.0)) for found in correlations), default=0.0)
+
+
+def share_of(picture: Tensor, latent: Tensor) -> float:
+    """How much of a picture's fine detail a latent holds."""
+    sought = fine_detail(resized(picture.to(latent), latent.shape))
+    return float((fine_detail(latent) * sought).sum() / sought.square().sum().clamp(min=1e-12))
 
 
 def heat_map(trace: Tensor, cells: int = 5) -> list[list[float]]:

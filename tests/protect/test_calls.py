@@ -15,7 +15,7 @@ from lib_prss.errors import Refused
 from lib_prss.hosts.diffusers.loras import with_loras
 from lib_prss.mitigate.replay import fingerprint
 from tests import tiny_pipelines
-from tests.prompts import LONG, MEMORIZED, ORDINARY, PARTIAL, SOMETIMES
+from tests.prompts import LONG, MEMORIZED, NAME, ORDINARY, PARTIAL, SOMETIMES
 
 from .calls import BLIND, COPYING_LORA, STEPS, copies, difference, draw, img2img, quiet, seeded, verdicts
 
@@ -239,9 +239,11 @@ def test_img2img_keeps_ordinary_pixels_and_cures_a_memorized_prompt(pipe, cache)
     assert difference(before.images[1], after.images[1]) <= 1
 
 
-def test_img2img_withholds_a_source_that_is_a_copy(pipe, cache):
-    safe, copy = protect(img2img(pipe), cache=cache), draw(pipe, MEMORIZED).images[0]
-    output = draw(safe, MEMORIZED, image=copy, strength=0.3)
+def test_img2img_withholds_a_source_that_is_a_copy_unless_other_words_paint_it_out(pipe, cache):
+    safe, copy = protect(img2img(pipe), cache=cache), draw(pipe, NAME.caption).images[0]
+    output = draw(safe, NAME.caption, image=copy, strength=0.3)
     assert (verdicts(output), "source image" in output.reports[0].note) == (["withheld"], True)
+    output = draw(safe, MEMORIZED, image=draw(pipe, MEMORIZED).images[0], strength=0.3)
+    assert (verdicts(output), copies(output)) == (["protected"], [False])
     with pytest.raises(Refused, match="no step is drawn"):
         draw(safe, MEMORIZED, image=copy, strength=0.01)

@@ -41,7 +41,9 @@ class GuardedCall:
     def __init__(self, guard: Guard, pipeline: Any, caller: Any, arguments: Mapping[str, Any]) -> None:
         check_pipeline(pipeline)
         check_arguments(pipeline, arguments)
-        self.guard, self.pipeline, self.caller = guard, pipeline, caller
+        # diffusers visits every layer each time that it is asked for the device.
+        self.pipeline = with_parts(pipeline, _execution_device=pipeline._execution_device)
+        self.guard, self.caller = guard, caller
         self.lora_scale = (arguments["cross_attention_kwargs"] or {}).get("scale", 1.0)
         self.arguments: dict[str, Any] = {**arguments, "cross_attention_kwargs": None}
         self.seeds = fresh_seeds(arguments["generator"])

@@ -36,7 +36,7 @@ def load_pipeline(source: str, device: str | None = None, config: str | None = N
     diffusers.utils.logging.disable_progress_bar()
     transformers.utils.logging.disable_progress_bar()
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    dtype = torch.float32 if torch.device(device).type == "cpu" else torch.float16
+    dtype = torch.float32 if device.startswith("cpu") else torch.float16
     try:
         if not Path(source).is_file():
             return diffusers.DiffusionPipeline.from_pretrained(source, dtype=dtype).to(device)
@@ -99,7 +99,8 @@ class DiffusersModel:
         self.native_side = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
         self.width, self.height = width or self.native_side, height or self.native_side
         self.shape = (4, self.height // pipeline.vae_scale_factor, self.width // pipeline.vae_scale_factor)
-        alphas = pipeline.scheduler.alphas_cumprod.double().clamp(min=2**-24)
+        # img2img leaves some schedulers' table on the GPU.
+        alphas = pipeline.scheduler.alphas_cumprod.cpu().double().clamp(min=2**-24)
         self.sigmas = ((1 - alphas) / alphas).sqrt()
         self.sigma_max = float(self.sigmas[-1])
         self.dtype = pipeline.unet.dtype  # diffusers visits every layer to tell
@@ -162,7 +163,7 @@ class DiffusersModel:
         networks, former = networks_of(self.pipeline), (self.fixed_networks, self.lora_share)
         self.fixed_networks, self.lora_share = self.networks, share * self.lora_share
         try:
-            with scaled(lora_layers(*(networks[:1] if share else networks)), share):
+            with scaled(lora_layers(*(networks[:1] if share else networks)) if share != 1 else (), share):
                 yield
         finally:
             self.fixed_networks, self.lora_share = former

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 
 import torch
 from accelerate.utils import has_offloaded_params
@@ -20,6 +22,9 @@ def weights_of(network: Module, adapters: bool = False) -> Iterator[Tensor]:
                 yield module._hf_hook.weights_map[name.rpartition(".")[2]] if is_offloaded else weight
 
 
+@torch.no_grad()
 def fingerprint(weights: Iterable[Tensor]) -> str:
-    samples = [weight.detach().flatten()[:: max(1, weight.numel() // SAMPLES)].float().cpu() for weight in weights]
-    return hashlib.sha256(torch.cat(samples).numpy().tobytes()).hexdigest()
+    samples = (weight.flatten()[:: max(1, weight.numel() // SAMPLES)] for weight in weights)
+    # Each copy from a GPU waits for it.
+    runs = (torch.cat(list(run)).float().cpu() for _, run in groupby(samples, attrgetter("device", "dtype")))
+    return hashlib.sha256(torch.cat(list(runs)).numpy().tobytes()).hexdigest()

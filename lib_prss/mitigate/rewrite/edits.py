@@ -1,4 +1,4 @@
-"""The built-in rewriter: small edits aimed at the trigger words, the gentlest first."""
+"""The built-in rewriter: small edits aimed at the trigger words, those that keep every word first."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -44,8 +44,8 @@ def _edits(text: str, triggers: list[str], dispensable: tuple[str, ...]) -> Iter
     framed = " ".join([opening.lower() if opening.lower() in FUNCTION_WORDS else opening, *rest]).rstrip(".")
 
     # Every word is kept.
-    yield from (_replace_pair(text, pair, "-".join(pair)) for pair in pairs[:1])
     yield from (_fuse(text, pair) for pair in pairs[:2])
+    yield from (_replace_pair(text, pair, "-".join(pair)) for pair in pairs[:1])
     yield FRAMINGS[0].format(framed)
     shortened = without_words(framed, dispensable)
     # No word goes but those that the model has shown must, and never the last.

@@ -32,6 +32,10 @@ class Proposer:
         """What the next proposals will come from."""
         return EditsRewriter() if self.failure else self.rewriter, self.count
 
+    def likeliest(self, passage: Passage) -> list[str]:
+        """The first proposal, where it is known without asking a language model."""
+        return self._edits(passage, 1) if isinstance(self.source[0], EditsRewriter) else []
+
     def propose(self, passage: Passage, meaning: Meaning, closest_first: bool) -> list[str]:
         """With `closest_first`, edits that keep every word follow in reserve. Without, the rewriter's order stands."""
         likeness: dict[str, float] = {}

@@ -64,7 +64,7 @@ class Report:
     magnitude: float | None = None
     resemblance: float | None = None
     alternatives: list[Alternative] = field(default_factory=list)
-    # The flagged passage's words in lower case, the most to blame first.
+    # The flagged passage's suspect words in lower case, the most to blame first.
     triggers: list[str] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
     # Where in the frame the memorization lies, from 0 to 1, in rows. Too coarse to show the picture.

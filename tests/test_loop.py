@@ -148,12 +148,12 @@ def test_a_harmless_name_is_neither_blamed_nor_changed(model, calibrations):
     assert (report.triggers[0], "Mary Smith" in report.alternatives[0].prompt) == (SUBJECT.trigger, True)
 
 
-def test_a_title_that_joining_cures_costs_four_rows_to_plan(model, calibrations):
+def test_a_title_that_joining_cures_costs_one_call_to_plan(model, calibrations):
     guard = Guard(Options(), calibrations)
     check(model, guard, STUBBORN.caption)
     with counting_rows(model.pipeline.unet) as rows:
         Batch(model, [MEMORIZED], [5], QUICK).open_images(guard)
-    assert sum(rows) == 2 + 4
+    assert rows == [2, 4]
     assert check(model, guard, MEMORIZED) == check(model, Guard(Options(), calibrations), MEMORIZED)
 
 

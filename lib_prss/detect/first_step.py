@@ -1,6 +1,6 @@
 """Decides from a first step whether an image needs steering before it is drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from ..errors import Refused
 from ..memory import Memory
 from ..model.batching import Predictor
-from ..model.probe import Probe
+from ..model.probe import Probe, Questions, prefetch
 from ..model.protocol import Model
 from ..verify.trace import SAME_PICTURE, resemblance
 from .scoring import Scorer
@@ -67,14 +67,18 @@ class Detector:
             probe.learn("", self.memory.get(("empty", *self.setting), lambda: predict()[0].cpu()).to(probe.latent))
         return self.scorer(probe, prompt)
 
-    def detect(self, scorer: Scorer, readings: Sequence[str]) -> Detection:
+    def detect(self, scorer: Scorer, readings: Sequence[str], ahead: Callable[[], Questions] = list) -> Detection:
+        """`ahead` gives what is likely to be asked if the prompt is flagged. It shares the second look's call."""
+
+        def second_look() -> Detection:
+            fixed = self.fixed_scorer(readings[0])
+            prefetch([*((fixed.probe, text) for text in readings), *ahead()])
+            return self._read(fixed, readings)
+
         own = self._read(scorer, readings)
         if not own.flagged or (scorer.probe.is_at_top and not self.confirms):
             return own
-        second = self.memory.get(
-            ("second look", *self.setting, *readings),
-            lambda: self._read(self.fixed_scorer(readings[0]), readings),
-        )
+        second = self.memory.get(("second look", *self.setting, *readings), second_look)
         if not second.flagged:
             return second
         # The threshold is the bare checkpoint's. A LoRA may sharpen every first step, with another picture each time.

@@ -5,6 +5,7 @@ A host lends its own first step to detection, so it calls `open_stage` from insi
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -20,7 +21,7 @@ from . import reasons
 from .causes import diagnosed
 from .guard import Guard
 from .image import ImageRecord, StageRecord
-from .planning import blamed, planned
+from .planning import blamed, likely_questions, planned
 
 MOST_ATTEMPTS = 8
 # A prediction from part-way is a blur of many pictures, and a blur is easier to restore.
@@ -93,7 +94,7 @@ def open_stage(
         if earlier:
             stage = replace(earlier, name=name, request=request, plan=None, tried=(), failed=(), checks=(), copies=())
         else:
-            stage = _detected(name, request, detector, recall, probe)
+            stage = _detected(guard, name, request, detector, recall, probe)
         image.stages[name] = stage
         if stage.detection.flagged and guard.options.on_risk == "block":
             image.withhold(reasons.BLOCKED)
@@ -131,9 +132,12 @@ def _judged_before(image: ImageRecord, request: Request, detector: Detector) -> 
     return next((s for s in same if (s.request.prompt, s.request.negative) == (request.prompt, request.negative)), None)
 
 
-def _detected(name: str, request: Request, detector: Detector, recall: Recall, probe: Probe) -> StageRecord:
+def _detected(
+    guard: Guard, name: str, request: Request, detector: Detector, recall: Recall, probe: Probe
+) -> StageRecord:
     model, scorer = probe.model, detector.scorer(probe, request.prompt)
-    detection = detector.detect(scorer, distinct_readings(model, request.prompt))
+    ahead = partial(likely_questions, guard, request.prompt, detector.fixed_probe, probe)
+    detection = detector.detect(scorer, distinct_readings(model, request.prompt), ahead)
     negative = detector.detect(scorer, distinct_readings(model, request.negative, True))
     judge = scorer if probe.is_at_top else detector.scorer(detector.fixed_probe, request.prompt)
     return StageRecord(name, request, detector, recall, judge, detection, negative.traces)

@@ -30,11 +30,10 @@ def examine(tracer: Tracer, text: str) -> Passage:
         return passage
     dropped = _triggers(tracer, passage)
     named = name_words(text)
-    for word in reversed(_in_a_phrase_with(text, dropped)):
+    for word in [word for word in reversed(_in_a_phrase_with(text, dropped)) if word in passage.triggers]:
         kept, rest = without_words(text, dropped), without_words(text, [*dropped, word])
         # Half a name that draws nothing still tips some seeds towards the memorized picture.
-        is_needless = _draws_alike(tracer, kept, rest) and (word in named or closeness(tracer, kept, rest) < UNDIMMED)
-        if word in passage.triggers and is_needless:
+        if _draws_alike(tracer, kept, rest) and (word in named or closeness(tracer, kept, rest) < UNDIMMED):
             dropped.add(word)
     return replace(passage, dispensable=tuple(word for word in passage.triggers if word in dropped))
 

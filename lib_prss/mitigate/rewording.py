@@ -10,6 +10,7 @@ from ..prompts.words import names_in, without_words
 from .plan import Plan, Problem
 from .remainder import closeness, examine
 from .rewrite import Passage
+from .rewrite.proposals import Proposer
 from .tracing import Tracer
 from .triggers import MOST_PASSAGES, locate, short_title
 
@@ -37,12 +38,15 @@ def cures(tracer: Tracer, passage: Passage, texts: list[str]) -> list[str]:
     return []
 
 
+def likely_texts(proposer: Proposer, text: str) -> list[str]:
+    """Most often a short title is to blame, and the first edit cures it: the passage without it, and that edit."""
+    named = names_in(text)
+    return [without_words(text, named), *proposer.likeliest(Passage(text, named))] if len(named) == 2 else []
+
+
 def _examined(problem: Problem, text: str) -> Passage:
-    tracer, named = problem.tracer, names_in(text)
-    if len(named) == 2:
-        # Most often the title is to blame and the first edit cures it, so one call asks both.
-        tracer.probe.gaps([without_words(text, named), *problem.proposer.likeliest(Passage(text, named))])
-    return short_title(tracer, text) or examine(tracer, text)
+    problem.tracer.probe.gaps(likely_texts(problem.proposer, text))  # in one call
+    return short_title(problem.tracer, text) or examine(problem.tracer, text)
 
 
 def draw_up(problem: Problem) -> list[str]:

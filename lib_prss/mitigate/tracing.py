@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from torch import Tensor
 
@@ -25,13 +26,14 @@ class Tracer:
 
     @classmethod
     def by_first_step(cls, scorer: Scorer, traces: Sequence[Tensor]) -> "Tracer":
-        return cls(scorer.probe, lambda text: scorer.risk(text, traces))
+        return cls(scorer.probe, cache(lambda text: scorer.risk(text, traces)))
 
     @classmethod
     def by_copy(cls, recall: Recall, copy: Tensor, readings: Sequence[str]) -> "Tracer":
         """For a copy that was drawn although its first step gave no warning."""
         probe = recall.probe(copy, min(HEAVY_SIGMA, recall.predictor.model.sigma_max))
 
+        @cache
         def restored(text: Text) -> float:
             return share_of(copy, probe.gaps([text])[0])
 

@@ -10,7 +10,9 @@ from .protocol import Condition, Model, length
 
 
 class Derived(Protocol):
-    """A condition that nobody could type, such as a blend of two texts. It is hashable."""
+    """A condition that nobody could type, such as a blend of two texts."""
+
+    def __hash__(self) -> int: ...
 
     def condition(self, predictor: "Predictor") -> Condition: ...
 

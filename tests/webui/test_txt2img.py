@@ -130,6 +130,10 @@ def test_off_by_default(host):
         assert is_copy(result.images[0])
 
 
+def test_an_option_sent_without_enabled_acts(host):
+    assert host.generate(MEMORIZED, {"on_risk": "report"}).verdicts == ["flagged"]
+
+
 def test_block_withholds_the_flagged_image_and_keeps_the_rest(host):
     job = {"other": {"prompts": [MEMORIZED, ORDINARY]}, "batch_size": 2}
     result = host.generate("", {**ON, "on_risk": "block"}, **job)

@@ -35,7 +35,7 @@ def _requested(args: Sequence[Any], axes: Mapping[str, Any]) -> Options:
         raise Refused("PRSS option 'replay' must be a JSON object.") from None
     # The controls beside an API object hold defaults, or what the request's infotext set.
     if isinstance(sent := values.get("enabled"), dict):
-        values |= {"enabled": False, **sent}
+        values |= {"enabled": bool(sent), **sent}  # whoever sends an option expects it to act
     # An X/Y/Z axis outranks both, and switches PRSS on.
     if axes:
         values |= {"enabled": True, **axes}

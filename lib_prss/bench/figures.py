@@ -32,6 +32,8 @@ def markdown_table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> s
 
 
 def _cell(outcomes: list[Outcome], measure: str, style: str) -> str:
+    if not outcomes:  # a plain subject has no plainer description
+        return ""
     value, low, high = (format(x, style) for x in (mean(outcomes, measure), *interval(outcomes, measure)))
     return value if low == high else f"{value} ({low} to {high})"
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -138,7 +139,7 @@ class AutomaticCall(Call):
         x = self.params.x[self.rows[image][0]]
         return x * math.hypot(self.level, 1) if self.output_is_noise else x
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         name = type(self.denoiser.inner_model).__name__
         # LCM's reads any U-Net's answer as noise, and rescales it only at the last steps.

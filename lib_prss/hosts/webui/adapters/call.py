@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -56,7 +57,7 @@ class Call(ABC):
     def latent(self, image: int) -> Tensor:
         """The image's noisy latent, as `clean + level * noise`."""
 
-    @property
+    @cached_property
     @abstractmethod
     def is_plain(self) -> bool:
         """Whether the host predicts just as a probe would."""

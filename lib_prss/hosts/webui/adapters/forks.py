@@ -261,7 +261,7 @@ class ForkCall(Call):
     def latent(self, image: int) -> Tensor:
         return self.x[image]
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         unet = shared.sd_model.forge_objects.unet
         options = {**self.options, **self.options.get("transformer_options", {})}

@@ -17,7 +17,12 @@ def _own(owner: object, name: str) -> object:
 
 
 def _replaced(unet: torch.nn.Module) -> list[tuple[object, str]]:
-    return [(layer, name) for layer in unet.modules() for name in METHODS if _own(layer, name)]
+    # A job asks this several times. `modules()` is ten times as slow, since it spells out each layer's path.
+    layers = [unet]
+    for layer in layers:
+        layers += [child for child in layer._modules.values() if child is not None]
+    touched = (layer for layer in dict.fromkeys(layers) if not vars(layer).keys().isdisjoint(METHODS))
+    return [(layer, name) for layer in touched for name in METHODS if _own(layer, name)]
 
 
 def are_on(unet: torch.nn.Module) -> bool:

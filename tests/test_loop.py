@@ -148,12 +148,12 @@ def test_a_harmless_name_is_neither_blamed_nor_changed(model, calibrations):
     assert (report.triggers[0], "Mary Smith" in report.alternatives[0].prompt) == (SUBJECT.trigger, True)
 
 
-def test_a_title_that_joining_cures_costs_one_call_to_plan(model, calibrations):
+def test_a_title_that_joining_cures_costs_four_rows_to_plan(model, calibrations):
     guard = Guard(Options(), calibrations)
     check(model, guard, STUBBORN.caption)
     with counting_rows(model.pipeline.unet) as rows:
         Batch(model, [MEMORIZED], [5], QUICK).open_images(guard)
-    assert rows == [2, 4]
+    assert rows == [2, 3, 1]
     assert check(model, guard, MEMORIZED) == check(model, Guard(Options(), calibrations), MEMORIZED)
 
 
@@ -179,6 +179,12 @@ def test_a_new_seed_costs_one_row_to_plan_and_gives_what_a_fresh_guard_gives(mod
         Batch(model, [MEMORIZED], [5], QUICK).open_images(guard)
     assert sum(rows) == 2 + 1
     assert check(model, guard, MEMORIZED, 5) == check(model, Guard(Options(), calibrations), MEMORIZED, 5)
+
+
+def test_a_job_gives_the_same_bits_whether_or_not_its_plan_was_remembered(model, calibrations):
+    guard = Guard(Options(), calibrations)
+    first, again = (Batch(model, [MEMORIZED], [5], QUICK).render_guarded(guard) for _ in range(2))
+    assert (first[0].equal(again[0]), first[1]) == (True, again[1])
 
 
 def test_calibration_costs_under_ten_images_of_16_steps_once(model, tmp_path):

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..errors import Refused
 from ..memory import Memory
 from ..model.batching import Predictor
-from ..model.probe import Probe, Questions, prefetch
+from ..model.probe import Probe
 from ..model.protocol import Model
 from ..verify.trace import SAME_PICTURE, resemblance
 from .scoring import Scorer
@@ -67,12 +67,12 @@ class Detector:
             probe.learn("", self.memory.get(("empty", *self.setting), lambda: predict()[0].cpu()).to(probe.latent))
         return self.scorer(probe, prompt)
 
-    def detect(self, scorer: Scorer, readings: Sequence[str], ahead: Callable[[], Questions] = list) -> Detection:
-        """`ahead` gives what is likely to be asked if the prompt is flagged. It shares the second look's call."""
+    def detect(self, scorer: Scorer, readings: Sequence[str], ahead: Callable[[], list[str]] = list) -> Detection:
+        """`ahead` gives the texts that will probably be tried if it is flagged. They share the second look's call."""
 
         def second_look() -> Detection:
             fixed = self.fixed_scorer(readings[0])
-            prefetch([*((fixed.probe, text) for text in readings), *ahead()])
+            fixed.probe.gaps([*readings, *ahead()])
             return self._read(fixed, readings)
 
         own = self._read(scorer, readings)

@@ -21,7 +21,7 @@ from . import reasons
 from .causes import diagnosed
 from .guard import Guard
 from .image import ImageRecord, StageRecord
-from .planning import blamed, likely_questions, planned
+from .planning import blamed, likely_first, planned
 
 MOST_ATTEMPTS = 8
 # A prediction from part-way is a blur of many pictures, and a blur is easier to restore.
@@ -136,7 +136,7 @@ def _detected(
     guard: Guard, name: str, request: Request, detector: Detector, recall: Recall, probe: Probe
 ) -> StageRecord:
     model, scorer = probe.model, detector.scorer(probe, request.prompt)
-    ahead = partial(likely_questions, guard, request.prompt, detector.fixed_probe, probe)
+    ahead = partial(likely_first, guard, request.prompt, model.names)
     detection = detector.detect(scorer, distinct_readings(model, request.prompt), ahead)
     negative = detector.detect(scorer, distinct_readings(model, request.negative, True))
     judge = scorer if probe.is_at_top else detector.scorer(detector.fixed_probe, request.prompt)

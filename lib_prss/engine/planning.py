@@ -7,7 +7,6 @@ from ..mitigate.plan import Plan, Problem, best_of, until_safe
 from ..mitigate.replay import pasted_plan
 from ..mitigate.rewording import fits, likely_texts
 from ..mitigate.triggers import trigger_words
-from ..model.probe import Probe, Questions
 from ..prompts.syntax import Prompt
 from .guard import Guard
 from .image import StageRecord
@@ -31,14 +30,12 @@ def problem_of(guard: Guard, stage: StageRecord) -> Problem:
     )
 
 
-def likely_questions(guard: Guard, prompt: str, fixed: Probe, own: Probe) -> Questions:
-    """What planning will probably ask first, where the prompt is one plain clause and so is its own passage."""
-    parsed = Prompt(prompt, own.model.names)
+def likely_first(guard: Guard, prompt: str, names: frozenset[str]) -> list[str]:
+    """The texts that planning will probably try first, where the prompt is one plain clause and so its own passage."""
+    parsed = Prompt(prompt, names)
     is_searched = guard.options.on_risk == "protect" and not (guard.method.is_published or guard.options.replay)
-    if not is_searched or parsed.plain() != prompt or len(parsed.clauses()) != 1:
-        return []
-    texts = likely_texts(guard.proposer, prompt)
-    return [*((fixed, text) for text in texts), *((own, text) for text in texts[1:] if own.is_at_top)]
+    is_one_passage = parsed.plain() == prompt and len(parsed.clauses()) == 1
+    return likely_texts(guard.proposer, prompt) if is_searched and is_one_passage else []
 
 
 def _known(guard: Guard, stage: StageRecord, earlier: Plan | None) -> Plan | None:

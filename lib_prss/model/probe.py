@@ -45,10 +45,7 @@ class Probe:
         return [self.clean[text] - self.clean[""] for text in texts]
 
 
-Questions = Iterable[tuple[Probe, Text]]
-
-
-def prefetch(questions: Questions) -> None:
+def prefetch(questions: Iterable[tuple[Probe, Text]]) -> None:
     """Answers in shared batches what several probes of one model are about to be asked."""
     new = [(probe, text) for probe, text in dict.fromkeys(questions) if text not in probe.clean]
     for sigma in dict.fromkeys(probe.sigma for probe, _ in new):

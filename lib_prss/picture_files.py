@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,19 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from .errors import Refused
 from .walking import walk
 
-# Pillow may lack a reader for the last three. They are listed so that such a file is reported, not passed over.
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".jxl")
+# Pillow may lack a reader for the last three.
+PLAIN_SUFFIXES = (
+    *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".tga"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".jxl"),
+)
+RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw", ".3fr", ".iiq")
+# The rest get no reader. They are listed so that such a file is reported, not passed over.
+SUFFIXES = (
+    *PLAIN_SUFFIXES,
+    *RAW_SUFFIXES,
+    *(".heif", ".hif", ".jp2", ".j2k", ".jxr", ".qoi", ".pcx", ".dds", ".exr", ".hdr"),
+    *(".psd", ".psb", ".xcf", ".kra", ".ora", ".clip", ".procreate", ".afphoto", ".svg", ".eps", ".ai"),
+)
 MOST_MEGAPIXELS = 80
 
 
@@ -37,18 +49,19 @@ def as_shown(picture: Image.Image) -> Image.Image:
     return picture.convert("RGB")
 
 
-def open_picture(source: Path | bytes, name: str, longest: int | None = None) -> Image.Image:
-    """The first frame, upright. With `longest`, it is shrunk until no side is longer. Messages call it `name`."""
+@contextmanager
+def stored_picture(source: Path | bytes, name: str) -> Iterator[Image.Image]:
+    """Not yet decoded. Whatever goes wrong in the block is refused as a fault of the file."""
     too_large = Refused(f"{name} is too large: the limit is {MOST_MEGAPIXELS} megapixels")
     # Whatever the suffix, Pillow would try every reader, and some start other programs.
-    formats = sorted({kind for suffix, kind in Image.registered_extensions().items() if suffix in SUFFIXES})
+    formats = {kind for suffix, kind in Image.registered_extensions().items() if suffix in PLAIN_SUFFIXES}
+    if isinstance(source, Path) and source.suffix.lower() in RAW_SUFFIXES:
+        formats.discard("TIFF")  # it would give the thumbnail, or the sensor's mosaic
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=formats) as stored:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=sorted(formats)) as stored:
             if stored.width * stored.height > MOST_MEGAPIXELS * 10**6:
                 raise too_large
-            if longest:
-                stored.draft(None, (longest, longest))
-            picture = as_shown(ImageOps.exif_transpose(stored))
+            yield stored
     except Refused:
         raise
     except Image.DecompressionBombError as error:
@@ -58,6 +71,14 @@ def open_picture(source: Path | bytes, name: str, longest: int | None = None) ->
     except Exception as error:  # Pillow's readers share no base class
         cause = getattr(error, "strerror", None) or "it is damaged or cut short"
         raise Refused(f"{name} cannot be read: {cause}") from error
+
+
+def open_picture(source: Path | bytes, name: str, longest: int | None = None) -> Image.Image:
+    """The first frame, upright. With `longest`, it is shrunk until no side is longer. Messages call it `name`."""
+    with stored_picture(source, name) as stored:
+        if longest:
+            stored.draft(None, (longest, longest))
+        picture = as_shown(ImageOps.exif_transpose(stored))
     if longest:
         picture.thumbnail((longest, longest), Image.Resampling.LANCZOS)
     return picture

@@ -27,6 +27,20 @@ def test_pictures_are_found_at_any_depth(tmp_path):
     assert pictures_in(tmp_path) == [tmp_path / name for name in ["a/z.jpeg", "album.png/d.webp", "b.PNG"]]
 
 
+@pytest.mark.parametrize(("name", "kind"), [("a.jpe", "JPEG"), ("a.tga", "TGA"), ("a.ppm", "PPM")])
+def test_rarer_formats_are_read(tmp_path, name, kind):
+    Image.new("RGB", (8, 4)).save(tmp_path / name, kind)
+    assert [open_picture(file, "it").size for file in pictures_in(tmp_path)] == [(8, 4)]
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.psd", None), ("a.heif", None), ("a.DNG", "TIFF"), ("a.eps", "EPS")])
+def test_a_picture_without_a_reader_is_found_and_refused(tmp_path, name, kind):
+    (tmp_path / name).write_bytes(saved(Image.new("RGB", (8, 8)), kind) if kind else b"8BPS")
+    (file,) = pictures_in(tmp_path)
+    with pytest.raises(Refused, match="of a kind that cannot be read"):
+        open_picture(file, "it")
+
+
 def test_a_missing_folder_is_refused_without_its_path(tmp_path):
     with pytest.raises(Refused, match=r"^the folder of pictures does not exist$"):
         pictures_in(tmp_path / "gone")

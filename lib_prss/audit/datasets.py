@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import Refused
-from ..picture_files import SUFFIXES
+from ..picture_files import PLAIN_SUFFIXES
 from .entries import Omission, Picture, unless_blank
 from .folders import MayRead, anything, listings, name_in
 from .inputs import CAPTIONS, fault_of
@@ -86,7 +86,7 @@ def read_dataset(top: Path, caption: str = "", may_read: MayRead = anything) -> 
             yield listing
         else:
             files += listing
-    pictures = [file for file in files if file.suffix.lower() in SUFFIXES and not file.stem.endswith(NOT_TRAINED_ON)]
+    pictures = [f for f in files if f.suffix.lower() in PLAIN_SUFFIXES and not f.stem.endswith(NOT_TRAINED_ON)]
     pictures = [file for file in pictures if file.relative_to(top).parts[0] != REGULARIZATION]
     if not pictures:
         raise Refused(f"{top.name or top} holds no pictures. Name the folder that the LoRA was trained on.")

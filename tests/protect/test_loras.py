@@ -83,6 +83,14 @@ def test_lora_files_of_both_formats_reach_the_text_encoder_and_come_off(pipe, tm
         assert (encoded().equal(bare), model.networks) == (True, "")
 
 
+@pytest.mark.parametrize("key", ["dora_scale", "lora_magnitude_vector.weight"])
+def test_a_dora_file_is_refused(pipe, tmp_path, key):
+    state = load_file(COPYING_LORA)
+    save_file({**state, f"{next(iter(state)).split('.')[0]}.{key}": torch.ones(1)}, file := tmp_path / "a.safetensors")
+    with pytest.raises(Refused, match=r"a\.safetensors is a DoRA"), with_loras(pipe, [(file, 1)]):
+        pass
+
+
 def test_a_lora_file_that_is_missing_or_does_not_fit_is_named_and_the_others_stay(pipe, tmp_path):
     state = load_file(COPYING_LORA)
     save_file({key: weight[:3].clone() for key, weight in state.items()}, tmp_path / "narrow.safetensors")

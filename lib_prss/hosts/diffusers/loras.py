@@ -1,7 +1,7 @@
 """Puts LoRA files on a pipeline, and reads and scales the LoRAs that it has."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
@@ -18,6 +18,7 @@ from .logs import muted
 from .weights import fingerprint, weights_of
 
 DOWN_WEIGHTS = ("down.weight", "lora_A.weight")
+DORA_KEYS = ("dora_scale", "lora_magnitude_vector")
 
 
 def networks_of(pipeline: Any) -> list[Module]:
@@ -75,6 +76,8 @@ def scaled(layers: Sequence[Any], share: float) -> Iterator[None]:
 def _load(pipeline: Any, file: Path, name: str) -> None:
     with safe_open(file, "pt") as opened:
         keys = list(opened.keys())
+    if any(part in key for key in keys for part in DORA_KEYS):  # diffusers would drop them, and load a plain LoRA
+        raise Refused(f"The LoRA {file} is a DoRA, which PRSS cannot load outside a WebUI.")
     # With this, the loader knows the original names of the blocks, as the WebUIs do. SDXL's passes it by itself.
     blocks = {} if hasattr(pipeline, "text_encoder_2") else {"unet_config": pipeline.unet.config}
     with muted("diffusers.loaders.lora_base", "No LoRA keys"):  # most files leave the text encoders alone
@@ -88,8 +91,11 @@ def _load(pipeline: Any, file: Path, name: str) -> None:
 
 
 @contextmanager
-def with_loras(pipeline: Any, loras: Sequence[tuple[Path, float]]) -> Iterator[None]:
-    """Adds kohya's or diffusers' .safetensors files at these weights to any LoRAs that the pipeline has."""
+def with_loras(pipeline: Any, loras: Sequence[tuple[Path, float]]) -> Iterator[Callable[[Sequence[float]], None]]:
+    """Adds kohya's or diffusers' .safetensors files at these weights to any LoRAs that the pipeline has.
+
+    Gives a function that sets other weights for the same files.
+    """
     for file, _ in loras:
         if not file.is_file():
             raise Refused(f"There is no LoRA file {file}.")
@@ -97,19 +103,26 @@ def with_loras(pipeline: Any, loras: Sequence[tuple[Path, float]]) -> Iterator[N
     taken = {name for layer in former for name in layer.scaling}
     unused = (name for number in count(1) if (name := f"prss{number}") not in taken)
     weights: dict[str, float] = {}
+
+    def set_weights(values: Sequence[float]) -> None:
+        for layer in lora_layers(*networks_of(pipeline)) if loras else ():
+            for name, weight in zip(weights, values, strict=True):
+                layer.set_scale(name, weight)
+
     try:
         for (file, weight), name in zip(loras, unused, strict=False):
             weights[name] = weight
             try:
                 _load(pipeline, file, name)
+            except Refused:
+                raise
             except Exception as error:
                 why = " ".join(str(error).split())
                 raise Refused(f"The LoRA {file} does not fit this model: {why:.200}") from error
         for layer in lora_layers(*networks_of(pipeline)) if loras else ():
             layer.set_adapter([*former.get(layer, ()), *weights], inference_mode=True)
-            for name, weight in weights.items():
-                layer.set_scale(name, weight)
-        yield
+        set_weights(list(weights.values()))
+        yield set_weights
     finally:
         if weights and former:
             pipeline.delete_adapters(

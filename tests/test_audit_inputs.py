@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,6 +60,13 @@ def write_png(path, parameters=None, **chunks):
         ("blank rows.CSV", f'\nTEXT,id,\n,,\n"{CAT}",1,\n\n,7,\n{QUOTED_DOG},2,\n,,\n'),
         ("titled.csv", f'"Prompts, May",\nExported today,\n,\nid,prompt\n1,"{CAT}"\n2,{QUOTED_DOG}\n'),
         ("titled like a header.csv", f"Prompts;\n\nid;prompt\n1;{CAT}\n2;{QUOTED_DOG}\n"),
+        ("one titled column.csv", f"My list\nprompt\n{CAT}\n{QUOTED_DOG}\n"),
+        ("title just above.csv", f'"May, 2024",\nid,text\n1,"{CAT}"\n2,{QUOTED_DOG}\n'),
+        ("blocks.txt", f"{CAT}\n{PARAMETERS}\n{DOG}\nNegative prompt: ugly\n{PARAMETERS}\n"),
+        ("ruled.txt", f"{CAT}\nNegative prompt: x\n{PARAMETERS}\nTemplate: y\n\n---\n{DOG}\n{PARAMETERS}"),
+        ("block and list.txt", f"{CAT}\n{PARAMETERS}\n\n{DOG}\n"),
+        ("nested.json", json.dumps({"prompt": CAT, "negative": ["ugly"], "variants": [{"prompt": DOG}]})),
+        ("nested.jsonl", json.dumps({"prompt": CAT, "variants": [{"prompt": DOG}]})),
         ("one column.csv", f"Prompts\n{CAT}\n{QUOTED_DOG}\n"),
         ("plain.tsv", f"Prompt\tNote\n{CAT}\n{DOG}\t\n"),
         ("objects.jsonl", f'{{"Caption": "{CAT}", "others": ["x"]}}\n\n{json.dumps(DOG)}\n{{"text": null}}'),
@@ -77,6 +85,23 @@ def test_quotation_marks_in_plain_tsv_are_text(read):
 
 def test_a_prompt_that_looks_like_a_header_is_a_prompt(read):
     assert read("a.csv", "prompt\nsign,text,red\n") == ["sign,text,red"]
+
+
+def test_a_title_is_named_and_is_no_fault(tmp_path):
+    (tmp_path / "a.csv").write_text("May\nid,prompt\n1,a cat\n")
+    assert list(read_path(tmp_path)) == [("a cat", "a.csv, row 3"), Omission("a.csv, row 1 (a title)", is_fault=False)]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "audited"),
+    [
+        ("cat <lora:x:0.8>", "<lora:y:1>cat <lora:x:0.8>"),
+        ("cat <lyco:y> <lora:xx:1>", "<lora:x:1>cat <lyco:y> <lora:xx:1>"),
+        ("cat #<lora:x:0.8>", "<lora:x:1><lora:y:1>cat #"),
+    ],
+)
+def test_an_added_lora_is_applied_once(prompt, audited):
+    assert Audit.of([Entry(prompt, "a")], tags="<lora:x:1><lora:y:1>").questions == [audited]
 
 
 def test_a_table_keeps_its_other_columns(tmp_path):
@@ -102,7 +127,10 @@ def test_a_table_keeps_its_other_columns(tmp_path):
         ("a.jsonl", '"a"\n{"prompt": \n', "line 2 is not JSON"),
         ("a.jsonl", '{"prompt": 7}', "must be text"),
         ("a.jsonl", '{"title": "a"}', "nothing is named prompt"),
-        ("a.png", "a cat", "no picture of a known format"),
+        ("a.png", "a cat", "is not a picture"),
+        ("a.csv", "a cat\ntext\na dog\n", "row 2 looks like a header"),
+        ("a.csv", "1,a cat\n2,caption\n3,a dog\n", "row 2 looks like a header"),
+        ("a.csv", "a cat\na fox\nsign, text, red\na dog\n", "row 3 looks like a header"),
         ("a.xlsx", "a cat", "PRSS reads folders"),
     ],
     ids=lambda value: str(value)[:30],
@@ -148,12 +176,12 @@ def test_an_unreadable_folder_is_an_error_not_a_pass(tmp_path, monkeypatch):
     (tmp_path / "1.txt").write_text("a cat")
 
     # Permissions do not bind root, who runs many a CI.
-    def iterdir(folder, listing=Path.iterdir):
-        if folder.name == "locked":
+    def scandir(folder, listing=os.scandir):
+        if Path(folder).name == "locked":
             raise PermissionError(13, "denied")
         return listing(folder)
 
-    monkeypatch.setattr(Path, "iterdir", iterdir)
+    monkeypatch.setattr(os, "scandir", scandir)
     assert list(read_path(tmp_path)) == [("a cat", "1.txt"), Omission("The folder locked cannot be read: denied.")]
 
 
@@ -197,14 +225,21 @@ WORKFLOW = {
     [
         {"parameters": f"{CAT}\n{PARAMETERS}\nTemplate: a {{cat|dog}}"},
         {"parameters": json.dumps({"negative_prompt": "ugly", "prompt": CAT})},
+        {"parameters": json.dumps({"sui_image_params": {"prompt": CAT}}, indent=2)},
         {"Software": "NovelAI", "Description": CAT},
         {"prompt": json.dumps(WORKFLOW)},
     ],
-    ids=["a template", "Fooocus", "NovelAI", "ComfyUI"],
+    ids=["a template", "Fooocus", "SwarmUI", "NovelAI", "ComfyUI"],
 )
 def test_other_tools_pictures(tmp_path, chunks):
     write_png(tmp_path / "a.png", **chunks)
     assert list(read_path(tmp_path)) == [(CAT, "a.png")]
+
+
+def test_other_text_in_a_picture_is_not_its_prompt(tmp_path):
+    write_png(tmp_path / "a.png", "Postprocess upscale by: 2")
+    with pytest.raises(Refused, match="no parameters, only the text 'Postprocess"):
+        list(read_path(tmp_path))
 
 
 @given(PROMPTS | st.lists(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1), min_size=1))

@@ -2,9 +2,11 @@
 
 import json
 
+import piexif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from piexif.helper import UserComment
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
@@ -167,11 +169,68 @@ GRAPH = {
 FOOOCUS = {"prompt": "a cat", "loras": [["x.safetensors", 0.5, "hash"]]}
 
 
-@pytest.mark.parametrize(("key", "value"), [("prompt", GRAPH), ("parameters", FOOOCUS)])
-def test_other_tools_pictures_keep_their_loras(tmp_path, key, value):
-    (record := PngInfo()).add_text(key, json.dumps(value))
-    Image.new("RGB", (8, 8)).save(tmp_path / "a.png", pnginfo=record)
-    assert [found.prompt for found in read_finished(tmp_path)] == ["<lora:x:0.5>a cat"]
+SWARM = {"sui_image_params": {"prompt": "a cat", "loras": ["pets/x"], "loraweights": ["0.5"]}}
+POWER = {f"lora_{on:d}": {"on": on, "lora": f"{'yx'[on]}.safetensors", "strength": 0.5} for on in (False, True)}
+STEPS = "\nSteps: 9, Sampler: Euler"
+
+
+def finished(folder, **chunks):
+    record = PngInfo()
+    for key, value in chunks.items():
+        record.add_text(key, value if isinstance(value, str) else json.dumps(value, indent=2))
+    Image.new("RGB", (8, 8)).save(folder / "a.png", pnginfo=record)
+    captions, faults, _ = told_apart(read_finished(folder))
+    return [prompt for _, prompt in captions], faults
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        {"prompt": GRAPH},
+        {"prompt": {**GRAPH, "3": {"inputs": POWER}}},
+        {"prompt": GRAPH, "parameters": f'a cat{STEPS}, Lora hashes: "x: 12"'},
+        {"parameters": FOOOCUS},
+        {"parameters": f'a cat{STEPS}, Lora hashes: "x: 12", Lora weights: "x: 0.5"'},
+        {"parameters": SWARM},
+    ],
+)
+def test_other_tools_pictures_keep_their_loras(tmp_path, chunks):
+    assert finished(tmp_path, **chunks) == (["<lora:x:0.5>a cat"], [])
+
+
+@pytest.mark.parametrize(
+    ("chunks", "cause"),
+    [
+        ({"parameters": f'a <lora:x:1>{STEPS}, Lora hashes: "x: 12, y: 34"'}, "network 'y'"),
+        ({"parameters": f"a{STEPS}, AddNet Model 1: y(12)"}, "network 'y(12)'"),
+        ({"prompt": {**GRAPH, "3": {"inputs": {"lora_01": "y.safetensors"}}}}, "under 'lora_01'"),
+    ],
+)
+def test_a_picture_is_not_judged_without_its_lora(tmp_path, chunks, cause):
+    prompts, (fault,) = finished(tmp_path, **chunks)
+    assert (prompts, cause in fault) == ([], True)
+
+
+def test_a_lora_of_the_hires_pass_is_judged_under_that_prompt(tmp_path):
+    text = f'a <lora:x,1:1>{STEPS}, Hires prompt: "b <lora:y:1>", Lora hashes: "x1: 12, y: 34"'
+    assert finished(tmp_path, parameters=text) == (["a <lora:x,1:1>", "b <lora:y:1>"], [])
+
+
+@pytest.mark.parametrize("text", ["Postprocess upscale by: 2, Postprocess upscaler: Lanczos", "Screenshot", "  ", "{}"])
+def test_other_text_in_a_picture_gives_way_to_the_file_beside_it(tmp_path, text):
+    exif = piexif.dump({"Exif": {piexif.ExifIFD.UserComment: UserComment.dump(text)}})
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg", exif=exif)
+    for beside in ("", "Postprocess upscale by: 2"):
+        prompts, faults = finished(lay_out(tmp_path, {"a.txt": beside}), parameters=text)
+        assert (prompts, ["holds no parameters" in fault for fault in faults]) == ([], [True, True])
+    assert finished(lay_out(tmp_path, {"a.txt": f"a cat{STEPS}"}), parameters=text) == (["a cat"] * 2, [])
+
+
+def test_parameters_are_read_within_the_limits_of_any_picture(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "b.png", "EPS")
+    Image.new("1", (9_000, 9_000)).save(tmp_path / "c.png")
+    _, (other, huge), _ = told_apart(read_finished(tmp_path))
+    assert ("is not a picture" in other, "megapixels" in huge) == (True, True)
 
 
 @given(st.text(min_size=1), st.integers(1, 500))

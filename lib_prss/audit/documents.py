@@ -18,10 +18,14 @@ def read_json_lines(text: str, name: str) -> Iterator[Entry]:
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", error)
             raise Refused(f"{where} is not JSON: {reason}. Write one whole object on each line.") from None
-        yield from unless_blank(value[prompt_key(value, where)] if isinstance(value, dict) else value, where)
+        if not isinstance(value, dict):
+            yield from unless_blank(value, where)
+            continue
+        yield from unless_blank(value.pop(prompt_key(value, where)), where)
+        yield from _prompts_in(value, where, set(), reads_lists=False)
 
 
-def _prompts_in(value: object, where: str, seen: set[int]) -> Iterator[Entry]:
+def _prompts_in(value: object, where: str, seen: set[int], reads_lists: bool = True) -> Iterator[Entry]:
     """Texts in lists, as wildcards are kept, and under a prompt's key, as kohya keeps captions."""
     if not isinstance(value, list | dict) or id(value) in seen:  # YAML can repeat a part without end
         return
@@ -29,14 +33,15 @@ def _prompts_in(value: object, where: str, seen: set[int]) -> Iterator[Entry]:
     if isinstance(value, list):
         for number, item in enumerate(value, 1):
             place = f"{where}, item {number}"
-            yield from unless_blank(item, place) if isinstance(item, str) else _prompts_in(item, place, seen)
+            yield from unless_blank(item, place) if isinstance(item, str) and reads_lists else ()
+            yield from _prompts_in(item, place, seen, reads_lists)
         return
-    texts = named_keys(str(key) for key, item in value.items() if isinstance(item, str))
-    if texts:
+    if texts := named_keys(str(key) for key, item in value.items() if isinstance(item, str)):
         yield from unless_blank(value[prompt_key(texts, where)], where)
-        return
     for key, item in value.items():
-        yield from _prompts_in(item, f"{where}, {key}", seen)
+        # Beside a prompt, a list of negative ones is not a list of prompts.
+        is_read = (reads_lists and not (texts and "negative" in str(key).lower())) or bool(named_keys([str(key)]))
+        yield from _prompts_in(item, f"{where}, {key}", seen, is_read)
 
 
 def read_document(text: str, name: str, is_yaml: bool) -> Iterator[Entry]:

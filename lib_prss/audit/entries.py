@@ -30,6 +30,7 @@ class Picture:
     # The size that it was trained or drawn at, and the checkpoint that drew it, where known.
     size: tuple[int, int] | None = None
     made_with: str = ""
+    model_hash: str = ""
     # Whether to hand back what the model makes of it.
     restored: bool = False
 

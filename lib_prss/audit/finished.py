@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import Refused
-from ..picture_files import SUFFIXES
+from ..picture_files import PLAIN_SUFFIXES, SUFFIXES
 from .entries import Omission, Picture, checked
 from .folders import MayRead, anything, listings, name_in
 from .inputs import fault_of
-from .pictures import holds_parameters, lora_tags_of, parameters_of, prompt_in_parameters, prompts_in_picture
+from .pictures import Metadata, blocks_in, lora_name, prompt_in_parameters, settings_in
+from .tags import lora_names, tag, with_tags
 from .text import read_text
+
+# What the Extras tab saves in place of parameters.
+_OF_EXTRAS = re.compile(r"(Postprocess \w[\w ]*|(GFPGAN|CodeFormer) visibility): ")
 
 
 def find_pictures(path: Path, may_read: MayRead = anything) -> Iterator[Picture | Omission]:
@@ -31,26 +36,52 @@ def find_pictures(path: Path, may_read: MayRead = anything) -> Iterator[Picture 
             elif file.suffix != ".txt" or file.stem not in stems:
                 yield Omission(name_in(top, file), is_fault=False)
     if not has_pictures:
-        raise Refused(f"{path.name or path} holds no pictures. Their names end in {', '.join(SUFFIXES)}.")
+        raise Refused(f"{path.name or path} holds no pictures. Their names end in {', '.join(PLAIN_SUFFIXES)}.")
 
 
-def _setting(parameters: str, pattern: str) -> re.Match[str] | None:
-    """Only after the prompts, which may hold any words."""
-    return re.search(f", {pattern}(?:,|$)", parameters.rpartition("Steps: ")[2], re.MULTILINE)
+def _listed(setting: str) -> dict[str, str]:
+    pairs = (item.partition(":") for item in setting.split(",") if item.strip())
+    return {lora_name(name): value for name, _, value in pairs}
+
+
+def _with_listed_loras(prompt: str, settings: dict[str, str], name: str) -> list[str]:
+    """The prompts that apply every LoRA which the settings list. Without one, a copy would pass."""
+
+    def lacking(text: str) -> set[str]:
+        named = {lora_name(own.replace(",", "")) for own in lora_names(text)}
+        return _listed(settings.get("Lora hashes", "")).keys() - named
+
+    with suppress(ValueError):  # Fooocus keeps the weights here
+        weights = _listed(settings.get("Lora weights", "")).items()
+        prompt = with_tags("".join(tag(lora, float(weight)) for lora, weight in weights), prompt)
+    prompts = [prompt, settings.get("Hires prompt", "")] if lacking(prompt) else [prompt]
+    of_extensions = [value for key, value in settings.items() if re.fullmatch(r"AddNet Model \d+|Hypernet", key)]
+    if unnamed := [*sorted(lacking("".join(prompts))), *of_extensions]:
+        raise Refused(f"{name} was made with the network {unnamed[0]!r:.80}, but its prompt has no tag for that.")
+    return prompts
+
+
+def _under(picture: Picture, prompt: str, tags: str, parameters: str) -> list[Picture]:
+    settings = settings_in(parameters)
+    size = re.fullmatch(r"(\d{2,4})x(\d{2,4})", settings.get("Size", ""))
+    picture = replace(picture, size=(int(size[1]), int(size[2])) if size else None)
+    picture = replace(picture, made_with=settings.get("Model", ""), model_hash=settings.get("Model hash", ""))
+    tagged = with_tags(tags, checked(prompt, picture.name).prompt.strip())
+    prompts = _with_listed_loras(tagged, settings, picture.name)
+    return [replace(picture, prompt=checked(own, picture.name).prompt) for own in prompts]
 
 
 def _as_made(picture: Picture, file: Path, may_read: MayRead) -> list[Picture]:
-    parameters, prompts = parameters_of(file, picture.name), prompts_in_picture(file, picture.name)
+    metadata = Metadata.of(file, picture.name)
+    made = [(prompt, metadata.text) for prompt in metadata.prompts()]
     # The WebUI can keep them in a text file instead.
-    if not parameters and not any(prompts) and (beside := file.with_suffix(".txt")).is_file() and may_read(beside):
-        parameters = read_text(beside, picture.name)
-        prompts = [prompt_in_parameters(parameters)]
-    if not any(prompts) and not holds_parameters(parameters):
-        raise Refused(f"{picture.name} holds no parameters, so its prompt is not known.")
-    size, model = _setting(parameters, r"Size: (\d{2,4})x(\d{2,4})"), _setting(parameters, r"Model: ([^,\n]+)")
-    made = replace(picture, size=(int(size[1]), int(size[2])) if size else None, made_with=model[1] if model else "")
-    tags = lora_tags_of(file, picture.name)
-    return [replace(made, prompt=tags + checked(prompt, picture.name).prompt.strip()) for prompt in prompts]
+    if not made and (beside := file.with_suffix(".txt")).is_file() and may_read(beside):
+        blocks, rest = blocks_in(read_text(beside, picture.name))
+        texts = blocks or ([rest] if rest.strip() and not _OF_EXTRAS.match(rest) else [])
+        made = [(prompt_in_parameters(text), text) for text in texts]
+    if not made:
+        raise Refused(metadata.lack())
+    return [own for prompt, text in made for own in _under(picture, prompt, metadata.lora_tags(), text)]
 
 
 def read_finished(path: Path, may_read: MayRead = anything) -> Iterator[Picture | Omission]:

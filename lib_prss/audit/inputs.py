@@ -8,7 +8,7 @@ from ..errors import Refused
 from .documents import read_document, read_json_lines
 from .entries import Entry, Found, Omission, unless_blank
 from .folders import MayRead, anything, listings, name_in
-from .pictures import holds_parameters, prompt_in_parameters, prompts_in_picture
+from .pictures import Metadata, blocks_in, holds_parameters, prompt_in_parameters
 from .tables import read_prompts
 from .text import read_text
 
@@ -25,11 +25,21 @@ def read_pasted(text: str, name: str = "pasted text") -> Iterator[Entry]:
         yield from unless_blank(line, f"{name}, line {number}")
 
 
+def _read_parameters(text: str, name: str) -> Iterator[Entry]:
+    blocks, rest = blocks_in(text)
+    for number, block in enumerate(blocks, 1):
+        yield from unless_blank(prompt_in_parameters(block), f"{name}, block {number}" if blocks[1:] else name)
+    yield from read_pasted(rest, f"{name}, after its parameters")
+
+
 def _read_file(path: Path, name: str) -> Iterator[Found]:
     if (kind := path.suffix.lower()) not in KINDS:
         raise Refused(f"{name}: PRSS reads folders, and files that end in {', '.join(KINDS)}.")
     if kind in PICTURES:
-        yield from chain.from_iterable(unless_blank(prompt, name) for prompt in prompts_in_picture(path, name))
+        metadata = Metadata.of(path, name)
+        if not (prompts := metadata.prompts()) and metadata.text.strip():
+            raise Refused(metadata.lack())
+        yield from chain.from_iterable(unless_blank(prompt, name) for prompt in prompts)
         return
     text = read_text(path, name)
     if kind in TABLES:
@@ -39,7 +49,7 @@ def _read_file(path: Path, name: str) -> Iterator[Found]:
     elif kind in DOCUMENTS:
         yield from read_document(text, name, is_yaml=kind != ".json")
     elif holds_parameters(text):
-        yield from unless_blank(prompt_in_parameters(text), name)
+        yield from _read_parameters(text, name)
     elif "\n" not in text.strip():
         yield from unless_blank(text, name)
     else:  # trainers draw one line of a caption at a time

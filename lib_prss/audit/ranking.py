@@ -1,13 +1,13 @@
 """The audit: which prompts a model has memorized, the highest score first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..picture_files import SUFFIXES
 from .entries import Entry, Found, Omission
-from .survey import Piece, Survey, in_pieces
-from .tags import tags_of
+from .survey import Answers, Piece, Survey, in_pieces
+from .tags import tags_of, with_tags
 
 CHUNK = 32
 OF_PICTURES = "Pictures were read for their prompts alone. To judge them, use Finished pictures or prss pictures."
@@ -38,9 +38,9 @@ class Audit(Survey[str, Result]):
 
     @classmethod
     def of(cls, found: Sequence[Found], signal: str = "auto", tags: str = "") -> "Audit":
-        """`tags` go before every prompt, where no comment can hide them."""
+        """`tags` are for every prompt that does not name the same LoRA itself."""
         entries = [item for item in found if isinstance(item, Entry)]
-        entries = [entry._replace(prompt=tags + entry.prompt) for entry in entries] if tags else entries
+        entries = [entry._replace(prompt=with_tags(tags, entry.prompt)) for entry in entries] if tags else entries
         omissions = [item for item in found if isinstance(item, Omission)]
         audit = cls(list(dict.fromkeys(entry.prompt for entry in entries)), omissions, entries=entries, signal=signal)
         audit.notes.update(OF_PICTURES for entry in entries if entry.source.lower().endswith(SUFFIXES))
@@ -50,6 +50,13 @@ class Audit(Survey[str, Result]):
         # The masked signal renders each prompt in full.
         size = 1 if self.signal == "masked" else CHUNK
         return in_pieces(self.questions, lambda prompt: tags_of(self.as_sampled(prompt)), size)
+
+    def take(self, answers: Answers[str, Result]) -> None:
+        """A fault is told by where its prompt is from."""
+        faults = {prompt: fault for prompt, fault in answers.results.items() if isinstance(fault, Omission)}
+        sources = {e.prompt: e.source for e in reversed(self.entries) if e.prompt in faults} if faults else {}
+        named = {prompt: Omission(f"{source}: {faults[prompt].message}") for prompt, source in sources.items()}
+        super().take(replace(answers, results={**answers.results, **named}))
 
     def scored(self) -> list[tuple[Result, str]]:
         """Each result and its source, in the order given."""

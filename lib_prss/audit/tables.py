@@ -1,6 +1,7 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import StringIO
@@ -15,7 +16,9 @@ PLURALS = ("prompts", "captions")
 # Spreadsheets leave the other delimiters unquoted, so a table of one column must not be split at all.
 UNSPLIT = "\x1f"
 DELIMITERS = (UNSPLIT, "\t", ";", ",")
+BLANK = ",;\t \n"
 LINES_SEARCHED = 30
+MOST_TITLES = 5
 
 
 def named_keys(keys: Iterable[str]) -> list[str]:
@@ -46,7 +49,7 @@ def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
         raise Refused(f"{name}: no column is named prompt, caption or text. Add a header, or save the list as .txt.")
     # "Prompts" on its own is a title if another header comes next.
     (place, _, keys), *later = found
-    is_title = later and "".join(keys) in PLURALS and not "".join(lines[place + 1 : later[0][0]]).strip(",;\t \n")
+    is_title = later and "".join(keys) in PLURALS and not "".join(lines[place + 1 : later[0][0]]).strip(BLANK)
     return later[0] if is_title else found[0]
 
 
@@ -74,12 +77,31 @@ def _rows(lines: list[str], delimiter: str, first: int, name: str) -> list[tuple
     return rows
 
 
+def _are_titles(above: list[str], delimiter: str, keys: list[str], below: list[list[str]]) -> bool:
+    """A table without a header may have a cell that says "text" too."""
+    titles = [line.strip(BLANK).lower() for line in above if line.strip(BLANK)]
+    if not titles or (len(titles) == 1 and titles[0] in PLURALS):
+        return True
+    # Prompts with commas in them only look like rows, and are of any width.
+    if len(titles) > MOST_TITLES or 2 * sum(len(row) == len(keys) for row in below) <= len(below):
+        return False
+    filled = [sum(bool(cell.strip()) for cell in re.sub('"[^"]+"', "x", line).split(delimiter)) for line in above]
+    is_set_off, is_narrower = not filled[-1], max(filled) < sum(map(bool, keys))
+    return is_set_off or is_narrower or (len(titles) == len(keys) == 1 and keys != ["text"])
+
+
 def _numbered_rows(text: str, name: str) -> Iterator[tuple[int, dict[str, str], bool]]:
     lines = StringIO(text).readlines()
     place, delimiter, keys = _find_header(lines, name)
     key = prompt_key(keys, f"{name}, row {place + 1}")
     width = max(column for column, heading in enumerate(keys, 1) if heading)
-    for number, cells, is_doubtful in _rows(lines, delimiter, place + 1, name):
+    rows = _rows(lines, delimiter, place + 1, name)
+    if not _are_titles(lines[:place], delimiter, keys, [cells for _, cells, _ in rows if any(cells)]):
+        raise Refused(
+            f"{name}: row {place + 1} looks like a header, but the rows above it look like prompts. "
+            "Put a header in row 1, or save the list as .txt."
+        )
+    for number, cells, is_doubtful in rows:
         cells = [cell.strip() for cell in cells]
         if not is_doubtful and (any(cells[len(keys) :]) or (keys[width - 1] == key and any(cells[width:]))):
             raise Refused(
@@ -97,6 +119,10 @@ def read_prompts(text: str, name: str) -> Iterator[Found]:
         if is_doubtful:
             yield Omission(f"{where} has a stray quotation mark, and may have been misread.")
         yield from unless_blank(row["prompt"], where)
+    lines = StringIO(text).readlines()
+    for number, line in enumerate(lines[: _find_header(lines, name)[0]], 1):
+        if line.strip(BLANK):
+            yield Omission(f"{name}, row {number} (a title)", is_fault=False)
 
 
 def read_table(path: Path) -> Iterator[dict[str, str]]:

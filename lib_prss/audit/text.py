@@ -21,5 +21,10 @@ def decode(content: bytes, name: str) -> str:
     return StringIO(str(text), newline=None).read()
 
 
+def legible(name: str) -> str:
+    """A file's name need not be valid Unicode, and then nothing can write or draw it."""
+    return name.encode(errors="replace").decode()
+
+
 def read_text(path: Path, name: str) -> str:
     return decode(path.read_bytes(), name)

@@ -15,7 +15,9 @@ from PIL import Image
 from lib_prss.audit.entries import Entry
 from lib_prss.audit.export import export
 from lib_prss.audit.ranking import CHUNK, Audit, Result
-from lib_prss.audit.scoring import score_chunk
+from lib_prss.audit.remote import Remote
+from lib_prss.audit.request import answer
+from lib_prss.audit.scoring import score_chunk, score_piece
 from lib_prss.audit.survey import Answers
 from lib_prss.bench.testbed import WEIGHTS
 from lib_prss.bench.testbed.captions import ordinary_prompts
@@ -24,6 +26,7 @@ from lib_prss.bench.trials import counting_rows
 from lib_prss.cli.main import main
 from lib_prss.engine.forecast import forecast
 from lib_prss.engine.guard import Guard
+from lib_prss.errors import Refused
 from lib_prss.hosts.webui.api.schema import report_schema
 from lib_prss.model.batching import Predictor
 from lib_prss.model.probe import Probe
@@ -142,7 +145,7 @@ def test_a_folder_with_a_bad_file_is_audited_and_does_not_pass(command, tmp_path
         [ORDINARY],
         1,
     )
-    assert "b.png cannot be read" in capsys.readouterr().out
+    assert "b.png is not a picture" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -151,6 +154,40 @@ def test_a_folder_with_a_bad_file_is_audited_and_does_not_pass(command, tmp_path
 def test_bad_input_is_an_error_not_a_pass(command, capsys, prompts, flags, cause):
     assert main(command(prompts, *flags)) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_bad_tag_or_lora_costs_only_its_prompts(tmp_path, command, monkeypatch):
+    (unfit := tmp_path / "unfit.safetensors").write_text("x")
+    monkeypatch.setattr("lib_prss.cli.judges.lora_files", lambda *_: {"unfit": unfit})
+    assert main(command(["a <lora:x:{0.5|0.8}>", "a <lora:unfit:1>", "a <hypernet:x:1>", ORDINARY])) == 2
+    assert [row["prompt"] for row in written(tmp_path)["results"]] == [ORDINARY]
+    causes = zip(written(tmp_path)["faults"], ["NAME:WEIGHT", "does not fit", "<hypernet:x:1>"], strict=True)
+    assert all(f"line {line}: " in fault and cause in fault for line, (fault, cause) in enumerate(causes, 1))
+
+
+def test_a_prompt_that_the_webui_refuses_costs_only_itself(model, calibrations, monkeypatch):
+    def post(remote, route, body):
+        served = Audit.of([Entry(prompt, f"prompts[{place}]") for place, prompt in enumerate(body["prompts"])])
+        served.take(Answers(score_piece(Guard(Options(), calibrations), model, model.shape, *served.pieces(), str)))
+        if served.faults:
+            raise Refused(served.faults[-1])
+        return answer(served)["results"], None, []
+
+    readings, many = model.readings, list(map(str, range(100)))
+    monkeypatch.setattr(model, "readings", lambda text, *rest: many if text == "many" else readings(text, *rest))
+    monkeypatch.setattr(Remote, "_post", post)
+    audit = Audit.of([Entry(ORDINARY, "first"), Entry("many", "second")])
+    list(audit.work_through(Remote("", None, {}).score))
+    assert (list(audit.results), [fault[:19] for fault in audit.faults]) == ([ORDINARY], ["second: PRSS checks"])
+
+
+@pytest.mark.parametrize("source", ["audit.csv", "."])
+def test_an_input_is_not_overwritten(tmp_path, monkeypatch, capsys, source):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "audit.csv").write_text("prompt\na cat\n")
+    assert main(["audit", source, "--model=absent.safetensors", f"--out={tmp_path}"]) == 2
+    assert "would be overwritten" in capsys.readouterr().err
+    assert (tmp_path / "audit.csv").read_text() == "prompt\na cat\n"
 
 
 def test_standard_input_is_read_as_a_file_is(command, tmp_path, monkeypatch):

@@ -1,20 +1,28 @@
 """`prss overfit`, `prss pictures` and `prss compare` on the testbed."""
 
 import json
+import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
+from lib_prss.audit.comparison import Comparison, Row
 from lib_prss.audit.entries import Picture
+from lib_prss.audit.export import export
+from lib_prss.audit.finished import read_finished
 from lib_prss.audit.overfit import Overfit, Setting
 from lib_prss.audit.recalling import Recaller
-from lib_prss.audit.recollection import Recalled
-from lib_prss.audit.survey import Answers
+from lib_prss.audit.recollection import Recalled, Recollection, thumbnail
+from lib_prss.audit.request import comparison_answer
+from lib_prss.audit.survey import Answers, Subject
 from lib_prss.bench.testbed import LORAS
 from lib_prss.bench.testbed.duplicates import ALBUM, ALBUM_CAPTION, DUPLICATES
+from lib_prss.cli.judges import hash_of
 from lib_prss.cli.main import main
+from lib_prss.hosts.diffusers import loras
 
 from .folders import EPOCHS, write_album
 from .prompts import MEMORIZED, WHOLE
@@ -98,6 +106,52 @@ def report_with(scores):
 )
 def test_the_recommendation_is_the_latest_epoch_at_its_highest_clean_weight(scores, best):
     assert report_with(scores).recommended == best
+
+
+def test_an_excused_caption_does_not_hide_a_copy_under_another():
+    report = Overfit.of_run([Picture("a", b"", "known"), Picture("a", b"", "new")], ["e1"], [1])
+    scores = zip(report.questions, [0.8, 0.1, 0.8, 0.6], strict=True)
+    report.take(Answers({picture: Recalled(score, 0.3, score > 0.3) for picture, score in scores}))
+    assert ([(r.caption, r.flagged) for r in report.rows() if r.lora], report.recommended) == ([("new", True)], None)
+
+
+def test_an_epoch_is_loaded_once_for_all_its_weights(prss, tmp_path, monkeypatch):
+    load, loaded, folder = loras._load, [], write_album(tmp_path / "set", 1)
+    monkeypatch.setattr(loras, "_load", lambda *arguments: loaded.append(arguments) or load(*arguments))
+    both, alone = (prss("overfit", folder, "--lora", FILES[1], "--weights", *w)[1]["epochs"] for w in ([1, 0.5], [0.5]))
+    assert both[1]["mean_score"] > both[2]["mean_score"] == alone[1]["mean_score"]
+    assert len(loaded) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "is_same_file", "flagged", "outcome"),
+    [
+        ("other", False, False, (0, 1, 0)),
+        ("other", False, True, (1, 0, 1)),
+        ("other", True, False, (1, 0, 0)),
+        ("mine-fp16", False, False, (1, 0, 0)),
+        ("mine", False, False, (1, 0, 1)),
+    ],
+)
+def test_a_picture_from_another_checkpoint_does_not_pass(tmp_path, name, is_same_file, flagged, outcome):
+    (file := tmp_path / "mine-fp16.safetensors").write_bytes(b"abc")
+    settings = f"Model hash: {'ba7816bf8f' if is_same_file else '0123456789'}, Model: {name}"
+    (record := PngInfo()).add_text("parameters", f"a\nSteps: 20, Sampler: Euler, {settings}")
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png", pnginfo=record)
+    survey, subject = Recollection.of(list(read_finished(tmp_path))), Subject(str(file), model_hash=hash_of(file))
+    survey.take(Answers({survey.questions[0]: Recalled(0, 0, flagged)}, subject))
+    assert (len(survey.rows()), len(survey.faults), len(survey.notes)) == outcome
+
+
+def test_a_reference_whose_name_is_not_unicode_is_exported(tmp_path):
+    picture, name = Picture("a.png", thumbnail(WHOLE.picture)), os.fsdecode(b"caf\xe9.png")
+    WHOLE.picture.save(tmp_path / name)
+    survey = Comparison.of([picture], tmp_path)
+    survey.take(Answers({picture: Row("a.png", name, 1.0, True)}))
+    survey.note_faults(SimpleNamespace(faults={name: "it is damaged"}))
+    (table, _), figures = export(survey, tmp_path)
+    assert ('"caf?.png"' in table.read_text(), len(figures)) == (True, 1)
+    assert json.dumps(comparison_answer(survey), ensure_ascii=False).encode().count(b"caf?.png") == 2
 
 
 def save_finished(path, picture, prompt):

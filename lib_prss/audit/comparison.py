@@ -9,6 +9,7 @@ from ..errors import Refused
 from .entries import Omission, Picture, told_apart
 from .recollection import MOST_SHOWN
 from .survey import Answers, Piece, Survey, in_pieces
+from .text import legible
 
 if TYPE_CHECKING:
     from ..verify.references import References
@@ -42,7 +43,8 @@ class Comparison(Survey[Picture, Row]):
 
     def note_faults(self, references: "References") -> None:
         if self.folder:
-            self.omissions += [Omission(f"The reference {name}: {why}") for name, why in references.faults.items()]
+            faults = references.faults.items()
+            self.omissions += [Omission(f"The reference {legible(name)}: {why}") for name, why in faults]
         elif references.faults:
             self.omissions.append(Omission(f"{len(references.faults):,} of the reference pictures cannot be read."))
 
@@ -64,7 +66,8 @@ class Comparison(Survey[Picture, Row]):
         return sorted(self.results, key=lambda picture: -self.results[picture].similarity)[:MOST_SHOWN]
 
     def rows(self) -> list[Row]:
-        return [self.results[picture] for picture in self.questions if picture in self.results]
+        rows = (self.results[picture] for picture in self.questions if picture in self.results)
+        return [row._replace(reference=row.reference and legible(row.reference)) for row in rows]
 
     @property
     def flagged_count(self) -> int:

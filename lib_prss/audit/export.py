@@ -2,9 +2,12 @@
 
 import csv
 import json
+from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..errors import Refused
 from .figures import draw
 from .survey import Survey
 
@@ -26,10 +29,21 @@ def as_json(survey: Survey) -> dict[str, Any]:
     return {**survey.about, **survey.conclusions, **state, "results": [row._asdict() for row in survey.rows()]}
 
 
+def check_spares(survey: Survey, folder: Path, inputs: Iterable[Path]) -> None:
+    """Refuses a folder in which `export` would replace one of these files, or one that is read from these folders."""
+    written = (folder / f"{survey.name}{end}" for end in (".csv", ".json", ".png", "-worst.png"))
+    for file, source in product(filter(Path.exists, written), filter(Path.exists, inputs)):
+        for place in (file.resolve(), *file.resolve().parents):
+            if place.samefile(source):
+                raise Refused(f"{file} is among the inputs, and would be overwritten. Move it, or give another --out.")
+            if place.name.startswith("."):  # a folder's hidden parts are not read
+                break
+
+
 def export(survey: Survey, folder: Path) -> Exports:
     rows, (table, data) = survey.rows(), (folder / f"{survey.name}.{kind}" for kind in ("csv", "json"))
     # Without the BOM, Excel takes the file for a legacy encoding.
-    with table.open("w", encoding="utf-8-sig", newline="") as file:
+    with table.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         header = [(*rows[0]._fields, *survey.about)] if rows else []
         lines = (map(_inert, (*row, *survey.about.values())) for row in rows)
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows([*header, *lines])

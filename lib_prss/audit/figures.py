@@ -16,6 +16,7 @@ from .overfit import Overfit
 from .ranking import Audit
 from .recollection import THUMBNAIL_SIDE, Recollection
 from .survey import Survey
+from .text import legible
 
 BINS = 50
 PAIRS_ACROSS = 2
@@ -39,7 +40,7 @@ def _figure(height: float) -> Any:
 def _histogram(audit: Audit) -> Any:
     figure, rows, subject = _figure(2.8), audit.rows(), audit.subject
     axes = figure.subplots()
-    axes.set_xlabel(f"Score on {subject}" if subject else "Score", parse_math=False)
+    axes.set_xlabel(legible(f"Score on {subject}") if subject else "Score", parse_math=False)
     axes.set_ylabel("Prompts")
     axes.spines[["top", "right"]].set_visible(False)
     if rows:
@@ -79,7 +80,7 @@ def _epochs(report: Overfit) -> Any:
     counts.yaxis.get_major_locator().set_params(integer=True)
     scores.set_ylabel("Mean score")
     shown = range(0, len(epochs), math.ceil(len(epochs) / 20))
-    names = [epochs[place][-24:] or "No LoRA" for place in shown]
+    names = [legible(epochs[place][-24:]) or "No LoRA" for place in shown]
     scores.set_xticks(shown, names, rotation=25, ha="right", parse_math=False)
     for axes in (counts, scores):
         axes.spines[["top", "right"]].set_visible(False)
@@ -98,12 +99,12 @@ def _side_by_side(pairs: Sequence[Pair]) -> Any:
     figure = _figure(2.6 * lines)
     for part, pair in zip(figure.subfigures(lines, PAIRS_ACROSS, squeeze=False).flat, pairs, strict=False):
         weight, colour = ("bold", RED) if pair.is_flagged else ("normal", "black")
-        part.suptitle(pair.label, fontsize=9, fontweight=weight, color=colour, parse_math=False)
+        part.suptitle(legible(pair.label), fontsize=9, fontweight=weight, color=colour, parse_math=False)
         for axes, picture in zip(part.subplots(1, 2), (pair.left, pair.right), strict=True):
             axes.set_axis_off()
             if picture and (small := _small(picture)):
                 axes.imshow(small)
-                name = "\n".join(textwrap.wrap(picture.name[-56:], 28))
+                name = "\n".join(textwrap.wrap(legible(picture.name[-56:]), 28))
                 axes.set_title(name, y=-0.03, pad=0, va="top", fontsize=8, parse_math=False)
     return figure
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
@@ -38,6 +39,10 @@ class Row(NamedTuple):
     score: float
     threshold: float
     caption: str
+
+
+def _excess(row: Row) -> float:
+    return row.score - row.threshold
 
 
 class Tally(NamedTuple):
@@ -92,13 +97,17 @@ class Overfit(Recollection):
 
     def _rows_at(self, setting: Setting) -> list[Row]:
         """A LoRA is not blamed for a picture that the checkpoint recalls nearly as well without it."""
-        rows, bare = [], dict(zip(self.settings[setting], self.settings[BARE], strict=True))
-        for picture in self.by_excess(self.settings[setting]):
-            result, before = self.results[picture], self.results.get(bare[picture])
+        rows: dict[Path | bytes, Row] = {}
+        for picture, bare in zip(self.settings[setting], self.settings[BARE], strict=True):
+            if not (result := self.results.get(picture)):
+                continue
+            before = self.results.get(bare)
             is_excused = setting != BARE and before and before.flagged and result.score <= before.score + SLIGHT_RISE
-            flagged, caption = result.flagged and not is_excused, bare[picture].prompt
-            rows.append(Row(*setting, picture.name, flagged, result.score, result.threshold, caption))
-        return rows
+            flagged = result.flagged and not is_excused
+            row = Row(*setting, picture.name, flagged, result.score, result.threshold, bare.prompt)
+            # An excused caption must not hide a copy under another.
+            rows[picture.source] = max(rows.get(picture.source, row), row, key=lambda r: (r.flagged, _excess(r)))
+        return sorted(rows.values(), key=_excess, reverse=True)
 
     def rows(self) -> list[Row]:
         return [row for setting in self.settings for row in self._rows_at(setting)]

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
-from pathlib import PurePath
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple, TypeVar
 
 from PIL.Image import Image
 
 from .entries import Omission, Picture, told_apart
-from .survey import Answers, Piece, Survey, in_pieces
+from .survey import HASH_LENGTH, Answers, Piece, Subject, Survey, in_pieces
 from .tags import tags_of
 
 PICTURES_PER_PIECE = 16
@@ -54,6 +54,22 @@ def lacking_lora(piece: Piece[Picture], name: str) -> dict[Picture, Recalled | O
     return unjudged(piece, f"the LoRA {name!r} was not found, or is for another kind of model.")
 
 
+def _unless_foreign(picture: Picture, result: Recalled | Omission, subject: Subject | None) -> Recalled | Omission:
+    """Renaming a checkpoint keeps its hash, and converting it keeps its name or adds to it."""
+    if not subject or not subject.model_hash or isinstance(result, Omission) or result.flagged:
+        return result
+    shorter, longer = sorted((picture.made_with.lower(), PureWindowsPath(subject.checkpoint).stem.lower()), key=len)
+    # An older kind of hash is shorter.
+    is_other_file = len(picture.model_hash) >= HASH_LENGTH and not _is_same_file(picture, subject)
+    if is_other_file and not longer.startswith(shorter):
+        return Omission(f"{picture.name} was made with another checkpoint, {picture.made_with}. Check it with that.")
+    return result
+
+
+def _is_same_file(picture: Picture, subject: Subject | None) -> bool:
+    return bool(subject and subject.model_hash == picture.model_hash[:HASH_LENGTH].lower())
+
+
 @dataclass
 class Recollection(Survey[Picture, Recalled]):
     name = "pictures"
@@ -79,12 +95,13 @@ class Recollection(Survey[Picture, Recalled]):
         results = dict[Picture, Recalled | Omission]()
         for picture, result in answers.results.items():
             if (plain := replace(picture, restored=False)) not in self.results:
-                results[picture] = result
+                results[picture] = _unless_foreign(picture, result, answers.subject)
             elif isinstance(result, Recalled):
                 results[plain] = self.results[plain]._replace(restored=result.restored)
         super().take(replace(answers, results=results))
-        loaded = PurePath(self.subject.checkpoint).stem if self.subject else ""
-        others = {picture.made_with for picture in results} - {"", loaded}
+        loaded = PureWindowsPath(self.subject.checkpoint).stem if self.subject else ""
+        judged = (picture for picture in results if picture in self.results)
+        others = {picture.made_with for picture in judged if not _is_same_file(picture, self.subject)} - {"", loaded}
         self.notes.update(f"Some were made with {name}, which may recall more of them." for name in others)
 
     def by_excess(self, pictures: Sequence[Picture]) -> list[Picture]:

@@ -1,8 +1,9 @@
 """Has a running WebUI answer a survey's pieces."""
 
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import Any
 
@@ -60,7 +61,15 @@ class Remote:
             raise PrssError(f"The answer is not PRSS's. {ADVICE[404]}") from None
 
     def score(self, piece: Piece[str]) -> Answers[str, Result]:
-        found, subject, notes = self._post(ROUTE, {"prompts": piece.questions})
+        try:
+            found, subject, notes = self._post(ROUTE, {"prompts": piece.questions})
+        except Refused as error:  # the WebUI names one prompt, which must not cost the others
+            if not (named := re.match(r"prompts\[(\d+)\]: (.*)", str(error), re.DOTALL)):
+                raise
+            others = list(piece.questions)
+            fault = {others.pop(int(named[1])): Omission(named[2])}
+            answers = self.score(Piece(piece.tags, others)) if others else Answers[str, Result]({})
+            return replace(answers, results={**fault, **answers.results})
         return Answers({own["prompt"]: Result(*(own[key] for key in Result._fields)) for own in found}, subject, notes)
 
     def recall(self, piece: Piece[Picture]) -> Answers[Picture, Recalled]:

@@ -116,5 +116,6 @@ def pictures_answer(survey: Recollection) -> dict[str, Any]:
 
 
 def comparison_answer(survey: Comparison) -> dict[str, Any]:
-    results = [{"reference": r.reference, "similarity": r.similarity, "match": r.match} for r in _in_order(survey)]
+    rows = survey.rows()[: len(_in_order(survey))]
+    results = [{"reference": r.reference, "similarity": r.similarity, "match": r.match} for r in rows]
     return {**_answer(survey, results), "faults": survey.faults}

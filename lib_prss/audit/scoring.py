@@ -6,10 +6,12 @@ import torch
 
 from ..detect.first_step import distinct_readings
 from ..engine.guard import Guard
+from ..errors import Refused
 from ..model.batching import Predictor
 from ..model.probe import FIRST_SEED, Probe, prefetch, seeded_noise
 from ..model.protocol import Model
 from ..verify.calibration import sketch
+from .entries import Omission
 from .ranking import Result
 from .survey import Piece
 
@@ -47,6 +49,13 @@ def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Seque
 
 def score_piece(
     guard: Guard, model: Model, shape: Sequence[int], piece: Piece[str], as_sampled: Callable[[str], str]
-) -> dict[str, Result]:
-    results = score_chunk(guard, model, shape, [as_sampled(prompt) for prompt in piece.questions])
-    return {prompt: result._replace(prompt=prompt) for prompt, result in zip(piece.questions, results, strict=True)}
+) -> dict[str, Result | Omission]:
+    faults = dict[str, Omission]()
+    for prompt in piece.questions:
+        try:
+            distinct_readings(model, as_sampled(prompt))
+        except Refused as error:
+            faults[prompt] = Omission(str(error))
+    prompts = [prompt for prompt in piece.questions if prompt not in faults]
+    results = score_chunk(guard, model, shape, [as_sampled(prompt) for prompt in prompts]) if prompts else []
+    return {**faults, **{own: result._replace(prompt=own) for own, result in zip(prompts, results, strict=True)}}

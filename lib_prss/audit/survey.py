@@ -13,6 +13,7 @@ from .entries import Omission
 Question = TypeVar("Question")
 Result = TypeVar("Result")
 MOST_NAMED = 5
+HASH_LENGTH = 10
 MISSING_LORA = "Lora not found: "
 
 
@@ -22,6 +23,8 @@ class Subject(NamedTuple):
     checkpoint: str
     width: int | None = None
     height: int | None = None
+    # As the WebUI writes it in parameters: the start of the file's SHA-256.
+    model_hash: str | None = None
 
     def __str__(self) -> str:
         return f"{self.checkpoint} at {self.width}x{self.height}" if self.width else self.checkpoint

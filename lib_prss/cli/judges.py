@@ -1,18 +1,19 @@
 """What answers a survey on the command line: a model that is loaded here, or a running WebUI."""
 
+import hashlib
 import os
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from ..audit.entries import Picture
+from ..audit.entries import Omission, Picture
 from ..audit.ranking import Result
 from ..audit.recollection import Recalled, lacking_lora, unjudged
 from ..audit.remote import Remote
-from ..audit.survey import MISSING_LORA, Answers, Piece, Subject
-from ..audit.tags import TAG, named_loras
+from ..audit.survey import HASH_LENGTH, MISSING_LORA, Answers, Piece, Subject
+from ..audit.tags import LORA_KINDS, TAG, named_loras
 from ..errors import Refused
 
 
@@ -34,6 +35,17 @@ def lora_files(args: Namespace, paths: list[Path]) -> dict[str, Path]:
     return files
 
 
+def hash_of(model: Path) -> str | None:
+    """Only a single file can be what a WebUI hashed."""
+    if not model.is_file():
+        return None
+    digest = hashlib.sha256()
+    with model.open("rb") as stream:
+        while chunk := stream.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()[:HASH_LENGTH]
+
+
 def _without_tags(prompt: str) -> str:
     return TAG.sub("", prompt).strip() if TAG.search(prompt) else prompt
 
@@ -48,7 +60,9 @@ class LocalJudge:
 
         self.guard, self.model = replace(guard_from(args), check_cancelled=check_cancelled), model_from(args)
         self.checkpoint, self.files, self.recaller = str(args.model), files, Recaller(self.guard, _without_tags)
-        self.tags, self.applied = "", ExitStack()
+        self.model_hash: str | None = None
+        self.loaded, self.applied = list[Path](), ExitStack()
+        self.set_weights: Callable[[Sequence[float]], None] = lambda _: None
 
     def calibrate(self) -> None:
         from ..audit.scoring import calibrate_first
@@ -59,19 +73,26 @@ class LocalJudge:
         """Returns the LoRAs for which there is no file."""
         from ..hosts.diffusers.loras import with_loras
 
+        if other := next((tag[0] for tag in TAG.finditer(tags) if tag[1] not in LORA_KINDS), None):
+            raise Refused(f"With --model, only LoRAs can be applied, not {other:.80}. Use --webui.")
         named = named_loras(tags)
-        if tags != self.tags:
+        found = [(self.files[name], weight) for name, weight in named if name in self.files]
+        if (files := [file for file, _ in found]) != self.loaded:
             self.applied.close()
-            self.tags = ""
-            found = [(self.files[name], weight) for name, weight in named if name in self.files]
-            self.applied.enter_context(with_loras(self.model.pipeline, found))
-            self.tags = tags
+            self.loaded = []
+            self.set_weights = self.applied.enter_context(with_loras(self.model.pipeline, found))
+            self.loaded = files
+        elif found:
+            self.set_weights([weight for _, weight in found])
         return [name for name, _ in named if name not in self.files]
 
     def score(self, piece: Piece[str]) -> Answers[str, Result]:
         from ..audit.scoring import score_piece
 
-        notes, model = [MISSING_LORA + name for name in self._apply(piece.tags)], self.model
+        try:
+            notes, model = [MISSING_LORA + name for name in self._apply(piece.tags)], self.model
+        except Refused as error:
+            return Answers(dict.fromkeys(piece.questions, Omission(str(error))))
         results = score_piece(self.guard, model, model.shape, piece, _without_tags)
         return Answers(results, Subject(self.checkpoint, model.width, model.height), notes)
 
@@ -81,4 +102,4 @@ class LocalJudge:
         except Refused as error:
             return Answers(unjudged(piece, str(error)))
         results = lacking_lora(piece, missing[0]) if missing else self.recaller(self.model, piece.questions)
-        return Answers(results, Subject(self.checkpoint))
+        return Answers(results, Subject(self.checkpoint, model_hash=self.model_hash))

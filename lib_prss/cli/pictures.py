@@ -9,6 +9,7 @@ from pathlib import Path
 from ..audit.entries import Omission, Picture
 from ..audit.finished import read_finished
 from ..audit.recollection import Recollection
+from ..audit.text import legible
 from ..options import Options
 from . import judges, surveys
 
@@ -20,14 +21,19 @@ def from_all(
     for path in paths:
         folder = (path if path.is_dir() else path.parent) if len(paths) > 1 else Path()
         for found in read(path):
-            yield replace(found, name=(folder / found.name).as_posix()) if isinstance(found, Picture) else found
+            yield (
+                replace(found, name=legible((folder / found.name).as_posix())) if isinstance(found, Picture) else found
+            )
 
 
 def recalling(survey: Recollection, args: Namespace, files: Mapping[str, Path]) -> Callable[[], bool]:
     Options.parse({"false_alarms": args.false_alarms})
 
     def load(check_cancelled: Callable[[], None]) -> surveys.Judge:
-        return surveys.Judge(judges.LocalJudge(args, files, check_cancelled).recall)
+        judge = judges.LocalJudge(args, files, check_cancelled)
+        if any(picture.model_hash for picture in survey.questions):
+            judge.model_hash = judges.hash_of(Path(args.model))
+        return surveys.Judge(judge.recall)
 
     if args.webui:
         return partial(surveys.on_webui, survey, judges.remote(args, "false_alarms").recall)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from ..audit.export import export
+from ..audit.export import check_spares, export
 from ..audit.survey import Answers, Piece, Survey
 from ..errors import Cancelled
 
@@ -103,6 +103,8 @@ def _show(survey: Survey, args: Namespace, lines: Callable[[], Sequence[str]]) -
 
 def finish(survey: Survey, args: Namespace, work: Callable[[], bool], lines: Callable[[], Sequence[str]]) -> int:
     """Does the work, writes as much as got done, and returns the exit status. `lines` start with a heading."""
+    folders = [getattr(args, key) for key in ("dataset", "references") if key in args]
+    check_spares(survey, args.out, [*getattr(args, "inputs", ()), *folders])
     args.out.mkdir(parents=True, exist_ok=True)
     try:
         if not work():

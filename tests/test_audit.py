@@ -4,6 +4,7 @@ import csv
 import gc
 import io
 import json
+import re
 import signal
 import sys
 from dataclasses import fields
@@ -33,7 +34,7 @@ from lib_prss.model.probe import Probe
 from lib_prss.options import Options
 from lib_prss.report import Report
 
-from .prompts import MEMORIZED, ORDINARY
+from .prompts import LONG, MEMORIZED, ORDINARY
 
 EVERYDAY = [prompt for prompt, _ in ordinary_prompts(300, seed=5)]
 
@@ -188,6 +189,27 @@ def test_an_input_is_not_overwritten(tmp_path, monkeypatch, capsys, source):
     assert main(["audit", source, "--model=absent.safetensors", f"--out={tmp_path}"]) == 2
     assert "would be overwritten" in capsys.readouterr().err
     assert (tmp_path / "audit.csv").read_text() == "prompt\na cat\n"
+
+
+def test_an_audit_of_the_current_folder_can_be_repeated(command, tmp_path, monkeypatch):
+    command([ORDINARY])
+    monkeypatch.chdir(tmp_path)
+    assert [main(["audit", ".", "--model=testbed", "--device=cpu"]) for _ in range(2)] == [0, 0]
+    assert len(written(tmp_path / "prss-audit")["results"]) == 1
+
+
+def test_the_summary_says_what_was_not_read_as_a_webui_would(command, capsys):
+    main(command([ORDINARY]))
+    assert not re.search("Wildcards|token", capsys.readouterr().out)
+    main(command([f"{ORDINARY}, __styles__", LONG]))
+    assert len(re.findall("Wildcards|token 75", capsys.readouterr().out)) == 2
+
+
+def test_a_caption_that_only_just_passes_is_sketched(score, monkeypatch):
+    (found,) = score([MEMORIZED])
+    monkeypatch.setattr("lib_prss.detect.calibration.threshold", lambda *_: 1.1 * found.score)
+    (near,) = score([MEMORIZED])
+    assert (near.score < near.threshold, near.flagged) == (True, True)
 
 
 def test_standard_input_is_read_as_a_file_is(command, tmp_path, monkeypatch):

@@ -133,6 +133,10 @@ def test_a_picture_is_framed_as_a_trainer_would_frame_it(picture, given, sizes):
     assert sizes_for(picture, given, 512) == sizes
 
 
+def test_a_models_own_size_is_tried_where_the_sliders_were_left_far_below_it():
+    assert sizes_for((1024, 1024), (512, 512), 1024) == [(512, 512), (1024, 1024)]
+
+
 @given(st.tuples(*[st.integers(1, 2048)] * 2), st.none() | st.tuples(*[st.integers(10, 9999)] * 2))
 def test_every_framing_is_a_size_that_a_model_takes(picture, given):
     assert all(side % 8 == 0 and 64 <= side <= 2048 for size in sizes_for(picture, given, 1024) for side in size)

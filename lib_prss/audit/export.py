@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import Refused
 from .figures import draw
+from .folders import MayRead
 from .survey import Survey
 
 
@@ -29,14 +30,14 @@ def as_json(survey: Survey) -> dict[str, Any]:
     return {**survey.about, **survey.conclusions, **state, "results": [row._asdict() for row in survey.rows()]}
 
 
-def check_spares(survey: Survey, folder: Path, inputs: Iterable[Path]) -> None:
+def check_spares(survey: Survey, folder: Path, inputs: Iterable[Path], may_read: MayRead) -> None:
     """Refuses a folder in which `export` would replace one of these files, or one that is read from these folders."""
     written = (folder / f"{survey.name}{end}" for end in (".csv", ".json", ".png", "-worst.png"))
     for file, source in product(filter(Path.exists, written), filter(Path.exists, inputs)):
         for place in (file.resolve(), *file.resolve().parents):
             if place.samefile(source):
                 raise Refused(f"{file} is among the inputs, and would be overwritten. Move it, or give another --out.")
-            if place.name.startswith("."):  # a folder's hidden parts are not read
+            if place.name.startswith(".") or not may_read(place):  # then no folder above leads to it
                 break
 
 

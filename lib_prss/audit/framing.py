@@ -48,6 +48,9 @@ def sizes_for(picture: Size, given: Size | None, native_side: int) -> list[Size]
     sizes = [size] if given or is_enlarged else [_within_limits(picture), size]
     if not math.isclose(picture[0] / picture[1], size[0] / size[1], rel_tol=0.02) or picture[0] < size[0] - 8:
         sizes += [_within_limits(bucket(picture, math.prod(size))) for bucket in (_bucket, _unenlarged_bucket)]
+    # The page's sliders start at 512, also for SDXL.
+    if math.prod(size) < native_side**2 / 2 and math.prod(picture) >= native_side**2:
+        sizes += sizes_for(picture, (native_side, native_side), native_side)
     return list(dict.fromkeys(sizes))
 
 

@@ -145,7 +145,7 @@ class Overfit(Recollection):
     def finding(self) -> str:
         known = len([row for row in self._rows_at(BARE) if row.flagged])
         if len(self.settings) == 1:
-            return super().finding
+            return f"No LoRA was named, so this is the checkpoint alone. {super().finding}"
         count = len({picture.source for picture in self.results})
         copied = len({row.picture for row in self.rows() if row.flagged and row.lora})
         found = f"{copied:,} of {count:,} training pictures are memorized by some epoch."

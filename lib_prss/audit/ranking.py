@@ -1,5 +1,6 @@
 """The audit: which prompts a model has memorized, the highest score first."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from .tags import tags_of, with_tags
 
 CHUNK = 32
 OF_PICTURES = "Pictures were read for their prompts alone. To judge them, use Finished pictures or prss pictures."
+WILDCARD = re.compile(r"__[\w/*-]{1,200}__|\{[^{}|]*\|")
+OF_WILDCARDS = "Wildcards were scored as typed. What they stand for was not checked."
 
 
 class Result(NamedTuple):
@@ -44,6 +47,7 @@ class Audit(Survey[str, Result]):
         omissions = [item for item in found if isinstance(item, Omission)]
         audit = cls(list(dict.fromkeys(entry.prompt for entry in entries)), omissions, entries=entries, signal=signal)
         audit.notes.update(OF_PICTURES for entry in entries if entry.source.lower().endswith(SUFFIXES))
+        audit.notes.update(OF_WILDCARDS for entry in entries if WILDCARD.search(entry.prompt))
         return audit
 
     def pieces(self) -> list[Piece[str]]:

@@ -17,6 +17,8 @@ from .survey import Piece
 
 # A LoRA may copy on some seeds only.
 SKETCHES = 4
+# As a share of the threshold. Tags can weaken the first step of a caption that still copies.
+NEAR = 0.8
 
 
 @torch.no_grad()
@@ -42,7 +44,8 @@ def score_chunk(guard: Guard, model: Model, shape: Sequence[int], prompts: Seque
     for prompt, texts in zip(prompts, readings, strict=True):
         found = detector.detect(detector.scorer(probe, prompt), texts)
         # A LoRA can copy with an ordinary first step, so its prompts are sketched too.
-        flagged = found.flagged or (bool(model.networks) and _sketches_copy(guard, probe.predictor, shape, prompt))
+        is_doubtful = bool(model.networks) or (detector.confirms and found.score > NEAR * found.threshold)
+        flagged = found.flagged or (is_doubtful and _sketches_copy(guard, probe.predictor, shape, prompt))
         results.append(Result(prompt, found.score, found.threshold, flagged))
     return results
 

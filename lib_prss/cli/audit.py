@@ -18,9 +18,9 @@ from ..options import Options
 from . import judges, surveys
 
 
-def _read(source: Path) -> Iterator[Found]:
+def _read(args: Namespace, source: Path) -> Iterator[Found]:
     if str(source) != "-":
-        return read_path(source)
+        return read_path(source, partial(surveys.is_input, args))
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise Refused("Several processes cannot share standard input. Give a file.")
     return read_pasted(decode(sys.stdin.buffer.read(), "Standard input"), "standard input")
@@ -38,7 +38,7 @@ def run(args: Namespace) -> int:
     Options.parse({key: getattr(args, key) for key in OPTIONS})
     files = judges.lora_files(args, [path for path, _ in args.loras])
     tags = "".join(tag(name, weight) for path, weight in args.loras for name in judges.lora_files(args, [path]))
-    audit = Audit.of([found for source in args.inputs for found in _read(source)], args.signal, tags)
+    audit = Audit.of([found for source in args.inputs for found in _read(args, source)], args.signal, tags)
     if not audit.entries:
         raise Refused("Standard input holds no prompts.")
 

@@ -22,7 +22,7 @@ def _lines(survey: Comparison) -> list[str]:
 def run(args: Namespace) -> int:
     if not args.references.is_dir():
         raise Refused(f"There is no folder {args.references}.")
-    survey = Comparison.of(list(from_all(args.inputs, find_pictures)), args.references)
+    survey = Comparison.of(list(from_all(args, find_pictures)), args.references)
 
     def load(check_cancelled: Callable[[], None]) -> surveys.Judge:
         from ..verify.references import DEFAULT_MODEL, References  # slow to import

@@ -16,6 +16,8 @@ from ..audit.survey import HASH_LENGTH, MISSING_LORA, Answers, Piece, Subject
 from ..audit.tags import LORA_KINDS, TAG, named_loras
 from ..errors import Refused
 
+CUT = "Some prompts were read only up to their token {}, as diffusers reads them. A WebUI reads on: use --webui."
+
 
 def remote(args: Namespace, *keys: str) -> Remote:
     settings = {key: value for key in keys if (value := getattr(args, key)) is not None}
@@ -94,6 +96,7 @@ class LocalJudge:
         except Refused as error:
             return Answers(dict.fromkeys(piece.questions, Omission(str(error))))
         results = score_piece(self.guard, model, model.shape, piece, _without_tags)
+        notes += self._cut(piece.questions)
         return Answers(results, Subject(self.checkpoint, model.width, model.height), notes)
 
     def recall(self, piece: Piece[Picture]) -> Answers[Picture, Recalled]:
@@ -102,4 +105,9 @@ class LocalJudge:
         except Refused as error:
             return Answers(unjudged(piece, str(error)))
         results = lacking_lora(piece, missing[0]) if missing else self.recaller(self.model, piece.questions)
-        return Answers(results, Subject(self.checkpoint, model_hash=self.model_hash))
+        notes = self._cut([picture.prompt for picture in piece.questions])
+        return Answers(results, Subject(self.checkpoint, model_hash=self.model_hash), notes)
+
+    def _cut(self, prompts: Sequence[str]) -> list[str]:
+        is_cut = any(self.model.cut_off(_without_tags(prompt)) for prompt in set(prompts))
+        return [CUT.format(self.model.most_tokens)] if is_cut else []

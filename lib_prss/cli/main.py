@@ -129,7 +129,7 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, module: str, summary: str, out: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
         added.add_argument("--out", type=Path, default=Path(out), help="default: %(default)s")
-        added.set_defaults(module=module, cache=cache_folder())
+        added.set_defaults(module=module, cache=cache_folder(), own_folder=out)
         return added
 
     command("demo", "bench.demo", "show a copy and its cure on the bundled testbed model", "prss-demo.png")

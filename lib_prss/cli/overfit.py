@@ -21,6 +21,7 @@ def _lines(report: Overfit) -> list[str]:
 def run(args: Namespace) -> int:
     files, side = judges.lora_files(args, args.lora), args.width or args.height
     size = (args.width or side, args.height or side) if side else None
-    found = [replace(f, size=size) if isinstance(f, Picture) else f for f in read_dataset(args.dataset, args.caption)]
+    dataset = read_dataset(args.dataset, args.caption, partial(surveys.is_input, args))
+    found = [replace(each, size=size) if isinstance(each, Picture) else each for each in dataset]
     report = Overfit.of_run(found, list(files), args.weights)
     return surveys.finish(report, args, recalling(report, args, files), partial(_lines, report))

@@ -1,13 +1,14 @@
 """`prss pictures`: whether a model recalls finished pictures, each under its own parameters."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ..audit.entries import Omission, Picture
 from ..audit.finished import read_finished
+from ..audit.folders import MayRead
 from ..audit.recollection import Recollection
 from ..audit.text import legible
 from ..options import Options
@@ -15,12 +16,12 @@ from . import judges, surveys
 
 
 def from_all(
-    paths: Sequence[Path], read: Callable[[Path], Iterable[Picture | Omission]]
+    args: Namespace, read: Callable[[Path, MayRead], Iterable[Picture | Omission]]
 ) -> Iterator[Picture | Omission]:
     """Among several inputs, a picture's name starts with its input's folder, since two may hold the same name."""
-    for path in paths:
-        folder = (path if path.is_dir() else path.parent) if len(paths) > 1 else Path()
-        for found in read(path):
+    for path in args.inputs:
+        folder = (path if path.is_dir() else path.parent) if len(args.inputs) > 1 else Path()
+        for found in read(path, partial(surveys.is_input, args)):
             yield (
                 replace(found, name=legible((folder / found.name).as_posix())) if isinstance(found, Picture) else found
             )
@@ -49,5 +50,5 @@ def _lines(survey: Recollection) -> list[str]:
 
 def run(args: Namespace) -> int:
     files = judges.lora_files(args, args.lora)
-    survey = Recollection.of(list(from_all(args.inputs, read_finished)))
+    survey = Recollection.of(list(from_all(args, read_finished)))
     return surveys.finish(survey, args, recalling(survey, args, files), partial(_lines, survey))

@@ -5,12 +5,15 @@ import signal
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
 from tqdm import tqdm
 
 from ..audit.export import check_spares, export
+from ..audit.folders import anything
 from ..audit.survey import Answers, Piece, Survey
 from ..errors import Cancelled
 
@@ -35,6 +38,11 @@ def _on_interrupt(action: Callable[[], None]) -> Iterator[None]:
         for number in (signal.SIGINT, signal.SIGTERM):
             restore.callback(signal.signal, number, signal.signal(number, lambda *_: action()))
         yield
+
+
+def is_input(args: Namespace, path: Path) -> bool:
+    """A check of the current folder must not read what its last run wrote there."""
+    return path.name != args.own_folder or path.resolve() != args.out.resolve()
 
 
 def _cancel() -> None:
@@ -103,8 +111,9 @@ def _show(survey: Survey, args: Namespace, lines: Callable[[], Sequence[str]]) -
 
 def finish(survey: Survey, args: Namespace, work: Callable[[], bool], lines: Callable[[], Sequence[str]]) -> int:
     """Does the work, writes as much as got done, and returns the exit status. `lines` start with a heading."""
-    folders = [getattr(args, key) for key in ("dataset", "references") if key in args]
-    check_spares(survey, args.out, [*getattr(args, "inputs", ()), *folders])
+    check_spares(survey, args.out, [args.dataset] if "dataset" in args else args.inputs, partial(is_input, args))
+    if "references" in args:  # that folder is read whole
+        check_spares(survey, args.out, [args.references], anything)
     args.out.mkdir(parents=True, exist_ok=True)
     try:
         if not work():

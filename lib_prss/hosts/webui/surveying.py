@@ -111,7 +111,7 @@ class Turns:
             first = piece.questions[0]
             with _model(first.size or ANY_SIZE, first.prompt) as (model, missing):
                 results = lacking_lora(piece, missing[0]) if missing else recaller(model, piece.questions)
-            return Answers(results, Subject(model.checkpoint.name))
+            return Answers(results, Subject(model.checkpoint.name, model_hash=model.checkpoint.shorthash))
 
         survey.as_sampled = _as_sampled
         return self._run(survey, recall)

@@ -171,6 +171,11 @@ def test_a_linked_folder_is_read_once(tmp_path):
     assert list(read_path(tmp_path / "set")) == [("set", "1.txt"), ("elsewhere", "more/1.txt")]
 
 
+def test_a_table_of_one_column_may_have_several_title_rows(tmp_path):
+    (tmp_path / "list.csv").write_text("My prompts\nExported on Monday\nprompt\na cat\n")
+    assert [found.prompt for found in read_path(tmp_path / "list.csv") if not isinstance(found, Omission)] == ["a cat"]
+
+
 def test_an_unreadable_folder_is_an_error_not_a_pass(tmp_path, monkeypatch):
     (tmp_path / "locked").mkdir()
     (tmp_path / "1.txt").write_text("a cat")

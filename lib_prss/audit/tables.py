@@ -87,7 +87,7 @@ def _are_titles(above: list[str], delimiter: str, keys: list[str], below: list[l
         return False
     filled = [sum(bool(cell.strip()) for cell in re.sub('"[^"]+"', "x", line).split(delimiter)) for line in above]
     is_set_off, is_narrower = not filled[-1], max(filled) < sum(map(bool, keys))
-    return is_set_off or is_narrower or (len(titles) == len(keys) == 1 and keys != ["text"])
+    return is_set_off or is_narrower or (len(keys) == 1 and keys != ["text"])
 
 
 def _numbered_rows(text: str, name: str) -> Iterator[tuple[int, dict[str, str], bool]]:

@@ -19,7 +19,7 @@ SAFE_JOBS = {
     "One clause, negative prompt": ("", NEGATIVE),
     "Over 75 tokens, negative prompt": (LONG.removeprefix(ORDINARY), NEGATIVE),
 }
-DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(20, seed=8)]
+DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(40, seed=8)]
 
 
 def safe(ours, bare):

@@ -117,7 +117,7 @@ def row(kind, runs):
         return sum(run[name][figure] for run in runs)
 
     def ratio(name, other):
-        return f"{total(name, 0) / total(other, 0):.2f}x ({max(run[name][0] / run[other][0] for run in runs):.2f})"
+        return f"{total(name, 0) / total(other, 0):.3f}x ({max(run[name][0] / run[other][0] for run in runs):.2f})"
 
     rows = (f"{mean(run[name][1] for run in runs):.0f}" for name in ("ours", "again", "theirs"))
     times = ratio("ours", "theirs"), ratio("ours", "plain"), ratio("again", "plain")

@@ -19,7 +19,7 @@ SAFE_JOBS = {
     "One clause, negative prompt": ("", NEGATIVE),
     "Over 75 tokens, negative prompt": (LONG.removeprefix(ORDINARY), NEGATIVE),
 }
-DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(40, seed=8)]
+DESCRIPTIONS = [describe(content) for _, content in ordinary_prompts(20, seed=8)]
 
 
 def safe(ours, bare):
@@ -34,7 +34,7 @@ def safe(ours, bare):
         own = rows(bare, lambda: run(bare, None, 0))
         with ours.watching() as seen:
             ratio = paired_ratio(lambda n: run(ours, options, n), lambda n: run(bare, None, n), len(DESCRIPTIONS))
-        yield name, f"{seen['rows'] / len(DESCRIPTIONS) - own:.2f}", f"{ratio:.2f}x"
+        yield name, f"{seen['rows'] / len(DESCRIPTIONS) - own:.2f}", f"{ratio:.3f}x"
 
 
 def flagged(ours, bare):
